@@ -1,0 +1,31 @@
+"""The failures that users are expected to meet. Each message gives place, value and remedy."""
+
+
+class TrajfeedError(Exception):
+    """The base of every expected failure."""
+
+
+class UsageError(TrajfeedError, ValueError):
+    """An argument, flag or saved state that cannot work. The command exits with 2."""
+
+
+class DataError(TrajfeedError, ValueError):
+    """Input that cannot be read, or stored data that is damaged. The command exits with 1."""
+
+
+class StorageError(TrajfeedError, OSError):
+    """Storage that refuses or stays unreachable. The command exits with 1."""
+
+
+class NotFoundError(StorageError, FileNotFoundError):
+    """A file, dataset or version that does not exist."""
+
+
+class ConflictError(StorageError, FileExistsError):
+    """An output that already exists, or that another writer published first."""
+
+
+class MissingColumnError(UsageError, KeyError):
+    """A column that the data does not have."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes

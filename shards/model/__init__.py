@@ -1,0 +1,1 @@
+"""The data model: trajectories, batches of them as flat columns, and their random keys."""

@@ -1,0 +1,281 @@
+"""Many trajectories as a few flat arrays."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.model.columns import Array, Column, Ints, Strings, as_column, public
+from trajfeed.shards.model.keys import Keys, draw_each, fresh_keys, key_of
+from trajfeed.shards.model.ragged import kept_points, offsets_of, points_of_rows
+from trajfeed.shards.model.trajectory import (
+    Item,
+    LocSeq,
+    Trajectory,
+    missing_column,
+    position_columns,
+)
+
+
+class TrajectoryBatch:
+    """Columns of many trajectories. Row i owns the points `offsets[i]:offsets[i + 1]`.
+
+    `columns` hold a value for each point, `trajectory_columns` one for each row. `index` is each
+    row's number in its split, and `valid` is false for a filler. The arrays may be read-only views
+    of a file, so a batch is never changed in place: each method returns a new one.
+    """
+
+    __slots__ = ("_keys", "_notes", "_points", "_rows", "index", "offsets", "valid")
+
+    offsets: Ints
+    index: Ints
+    valid: Array
+    _points: dict[str, Column]
+    _rows: dict[str, Column]
+    _keys: Keys | None
+    _notes: Mapping[str, Any]
+
+    def __init__(
+        self,
+        offsets: Any,
+        columns: Mapping[str, Any],
+        *,
+        trajectory_columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.offsets = np.array(offsets, np.int64, ndmin=1)
+        if self.offsets.ndim > 1 or self.offsets[:1].tolist() != [0] or (self.lengths < 0).any():
+            raise DataError("offsets must be a flat array that starts at 0 and never falls.")
+        if not columns:
+            raise DataError("A batch needs at least one point column.")
+        self.index = np.arange(len(self.offsets) - 1)
+        self.valid = np.ones(len(self), np.bool_)
+        self._keys, self._notes = None, {}
+        self._points = _checked(columns, self.num_points, "point", {})
+        self._rows = _checked(trajectory_columns or {}, len(self), "trajectory", self._points)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def num_points(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def point_columns(self) -> tuple[str, ...]:
+        return tuple(self._points)
+
+    @property
+    def trajectory_columns(self) -> tuple[str, ...]:
+        return tuple(self._rows)
+
+    @property
+    def seq(self) -> "_Sequences":
+        """`seq[i]` is row i's (n, 2) coordinates or, without any, its list of locations."""
+        return _Sequences(self)
+
+    @property
+    def id(self) -> Array:
+        """Each row's id, None where it has none."""
+        return self["id"] if "id" in self else np.full(len(self), None)
+
+    @property
+    def entity_id(self) -> Array:
+        """Each row's user, taxi or ship, None where it has none."""
+        return self["entity_id"] if "entity_id" in self else np.full(len(self), None)
+
+    def rng(self, row: int) -> np.random.Generator:
+        """A generator for a user's transform, set by (seed, epoch, row, place in the chain).
+
+        Each call starts it afresh, so take it once a row.
+        """
+        return np.random.Generator(np.random.Philox(key=int(keys_of(self)[row])))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._points or name in self._rows
+
+    @overload
+    def __getitem__(self, key: str) -> Array: ...
+    @overload
+    def __getitem__(self, key: int) -> Trajectory | LocSeq: ...
+    @overload
+    def __getitem__(self, key: slice) -> "TrajectoryBatch": ...
+    def __getitem__(self, key: str | int | slice) -> "Array | Item | TrajectoryBatch":
+        """A flat column by name, a trajectory by row, or a batch by a slice of rows."""
+        if isinstance(key, str):
+            return public(column_of(self, key))
+        if isinstance(key, slice):
+            return self.take(np.arange(len(self))[key])
+        return next(iter(self.take([operator.index(key)])))
+
+    def __iter__(self) -> Iterator[Trajectory | LocSeq]:
+        kind = LocSeq if position_columns(self._points) == ("loc",) else Trajectory
+        points = {name: public(column) for name, column in self._points.items()}
+        values = {k: v.tolist() if isinstance(v, Strings) else v for k, v in self._rows.items()}
+        offsets, valid = self.offsets.tolist(), self.valid.tolist()
+        for row, index in enumerate(self.index.tolist()):
+            yield kind._of(
+                {name: column[offsets[row] : offsets[row + 1]] for name, column in points.items()},
+                {name: column[row] for name, column in values.items()},
+                self._notes,
+                index,
+                valid[row],
+            )
+
+    def __repr__(self) -> str:
+        names = ", ".join([*self._points, *self._rows])
+        return f"TrajectoryBatch({len(self)} trajectories, {self.num_points} points: {names})"
+
+    def with_columns(
+        self, columns: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> "TrajectoryBatch":
+        """With point columns added or replaced, each flat with a value for every point."""
+        new = _checked({**(columns or {}), **named}, self.num_points, "point", self._rows)
+        return replace(self, points={**self._points, **new})
+
+    def with_trajectory_columns(
+        self, columns: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> "TrajectoryBatch":
+        """With trajectory columns added or replaced, each with a value for every row."""
+        new = _checked({**(columns or {}), **named}, len(self), "trajectory", self._points)
+        return replace(self, rows={**self._rows, **new})
+
+    def keep_points(self, mask: Any) -> "TrajectoryBatch":
+        """With only the points where the flat boolean `mask` is true. Every row stays."""
+        mask = np.ascontiguousarray(mask)
+        if mask.dtype != np.bool_ or mask.shape != (self.num_points,):
+            raise UsageError(
+                f"keep_points needs {self.num_points} booleans, one for each point, "
+                f"not {mask.dtype} of shape {mask.shape}."
+            )
+        return select_points(self, *kept_points(self.offsets, mask))
+
+    def take(self, rows: Any) -> "TrajectoryBatch":
+        """The given rows, by number in any order or by boolean mask, with their index and keys."""
+        rows = np.asarray(rows)
+        rows = np.arange(len(self))[rows if rows.size else []] if rows.dtype.kind != "i" else rows
+        index = self.index[rows]
+        starts = self.offsets[:-1][rows]
+        offsets = offsets_of(self.offsets[1:][rows] - starts)
+        points = points_of_rows(starts, offsets)
+        return assemble(
+            offsets,
+            {name: column[points] for name, column in self._points.items()},
+            {name: column[rows] for name, column in self._rows.items()},
+            index,
+            self.valid[rows],
+            None if self._keys is None else self._keys[rows],
+            self._notes,
+        )
+
+    def with_keys(self, seed: int, epoch: int = 0) -> "TrajectoryBatch":
+        """With the random keys that a stream of this `seed` gives these rows in this `epoch`."""
+        return replace(self, keys=draw_each(key_of(seed, epoch), self.index))
+
+
+class _Sequences(Sequence[Any]):
+    def __init__(self, batch: TrajectoryBatch) -> None:
+        self._batch = batch
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[i] for i in range(len(self))[row]]
+        batch = self._batch
+        span = slice(batch.offsets[:-1][row], batch.offsets[1:][row])
+        names = position_columns(batch._points) or ("lon", "lat")
+        columns = [public(column_of(batch, name)[span]) for name in names]
+        return list(columns[0]) if len(columns) == 1 else np.column_stack(columns)
+
+
+def _checked(
+    columns: Mapping[str, Any], size: int, kind: str, others: Mapping[str, Column]
+) -> dict[str, Column]:
+    checked = {name: as_column(name, values) for name, values in columns.items()}
+    for name, column in checked.items():
+        if name in others:
+            raise DataError(f"{name!r} cannot be both a point column and a trajectory column.")
+        if len(column) != size:
+            raise DataError(
+                f"Column {name!r} has {len(column)} values, but needs {size}: one for each {kind}."
+            )
+    return checked
+
+
+# The functions below are the package's own way in. They check nothing, and show dictionary codes.
+
+
+def assemble(
+    offsets: Ints,
+    points: dict[str, Column],
+    rows: dict[str, Column],
+    index: Ints,
+    valid: Array | None = None,
+    keys: Keys | None = None,
+    notes: Mapping[str, Any] | None = None,
+) -> TrajectoryBatch:
+    """A batch of ready parts. `notes` say more of a column, such as a token column's tokenizer."""
+    batch = object.__new__(TrajectoryBatch)
+    batch.offsets, batch._points, batch._rows, batch.index = offsets, points, rows, index
+    batch.valid = np.ones(len(index), np.bool_) if valid is None else valid
+    batch._keys, batch._notes = keys, notes or {}
+    return batch
+
+
+def replace(
+    batch: TrajectoryBatch,
+    *,
+    offsets: Ints | None = None,
+    points: dict[str, Column] | None = None,
+    rows: dict[str, Column] | None = None,
+    keys: Keys | None = None,
+    notes: Mapping[str, Any] | None = None,
+) -> TrajectoryBatch:
+    """`batch` with the given parts swapped whole."""
+    return assemble(
+        batch.offsets if offsets is None else offsets,
+        batch._points if points is None else points,
+        batch._rows if rows is None else rows,
+        batch.index,
+        batch.valid,
+        batch._keys if keys is None else keys,
+        batch._notes if notes is None else notes,
+    )
+
+
+def select_points(batch: TrajectoryBatch, offsets: Ints, points: Ints) -> TrajectoryBatch:
+    """`batch` with the flat positions `points` of every point column, under new `offsets`."""
+    columns = {name: column[points] for name, column in batch._points.items()}
+    return replace(batch, offsets=offsets, points=columns)
+
+
+def column_of(batch: TrajectoryBatch, name: str) -> Column:
+    """A point or trajectory column as it is held."""
+    column = batch._points.get(name)
+    if column is None and (column := batch._rows.get(name)) is None:
+        raise missing_column(name, [*batch._points, *batch._rows])
+    return column
+
+
+def point_columns_of(batch: TrajectoryBatch) -> dict[str, Column]:
+    return batch._points
+
+
+def trajectory_columns_of(batch: TrajectoryBatch) -> dict[str, Column]:
+    return batch._rows
+
+
+def notes_of(batch: TrajectoryBatch) -> Mapping[str, Any]:
+    return batch._notes
+
+
+def keys_of(batch: TrajectoryBatch) -> Keys:
+    """Each row's random key. A batch that comes from no stream gets fresh ones at every call."""
+    return fresh_keys(len(batch)) if batch._keys is None else batch._keys

@@ -1,0 +1,158 @@
+"""Between batches, lists of trajectories, and Arrow tables with one trajectory a row."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.model import columns
+from trajfeed.shards.model.batch import (
+    TrajectoryBatch,
+    assemble,
+    column_of,
+    notes_of,
+    point_columns_of,
+    trajectory_columns_of,
+)
+from trajfeed.shards.model.columns import NO_TIME, Column, as_column, view_numbers, wrap_numbers
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.trajectory import Item
+
+_POINTS_AT_ONCE = 250_000
+
+
+def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
+    """A batch of `items`. One that came from no dataset gets its place in the list as `index`.
+
+    All need the same point columns, except that `time` may be missing from some.
+    """
+    if isinstance(items, TrajectoryBatch):
+        return items
+    rows = list(items)
+    if not rows:
+        raise DataError("A batch needs at least one trajectory, but the list is empty.")
+    for item in rows:
+        if not isinstance(item, Item):
+            raise _not_a_trajectory(item)
+    points = {
+        name: as_column(name, np.concatenate([_point_values(item, name) for item in rows]))
+        for name in dict.fromkeys(name for item in rows for name in item._points)
+    }
+    values = {
+        name: as_column(name, _one_kind([item._values.get(name) for item in rows]))
+        for name in dict.fromkeys(name for item in rows for name in item._values)
+    }
+    index = [i if item.index is None else item.index for i, item in enumerate(rows)]
+    return assemble(
+        offsets_of(np.array([len(item) for item in rows])),
+        points,
+        values,
+        np.array(index, np.int64),
+        np.array([item.valid for item in rows]),
+        notes=rows[0]._notes,
+    )
+
+
+def in_batches(items: Any) -> Iterator[TrajectoryBatch]:
+    """A dataset, a batch, a trajectory, or any iterable of those, as batches of bounded size."""
+    if hasattr(items, "batches"):
+        yield from items.batches()
+        return
+    if isinstance(items, TrajectoryBatch | Item):
+        items = [items]
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise _not_a_trajectory(items)
+    pending: list[Item] = []
+    points = 0
+    for item in items:
+        if isinstance(item, Item):
+            pending.append(item)
+            points += len(item) + 16  # an object weighs as much as some points
+        if pending and (points >= _POINTS_AT_ONCE or not isinstance(item, Item)):
+            yield as_batch(pending)
+            pending, points = [], 0
+        if isinstance(item, TrajectoryBatch):
+            yield item
+        elif hasattr(item, "batches"):
+            yield from item.batches()
+        elif not isinstance(item, Item):
+            raise _not_a_trajectory(item)
+    if pending:
+        yield as_batch(pending)
+
+
+def join_batches(batches: Sequence[TrajectoryBatch]) -> TrajectoryBatch:
+    """Batches with the same columns, end to end. Random keys are not kept."""
+    first = batches[0]
+
+    def joined(names: Iterable[str]) -> dict[str, Column]:
+        return {n: columns.concatenate([column_of(b, n) for b in batches]) for n in names}
+
+    return assemble(
+        offsets_of(np.concatenate([batch.lengths for batch in batches])),
+        joined(first.point_columns),
+        joined(first.trajectory_columns),
+        np.concatenate([batch.index for batch in batches]),
+        np.concatenate([batch.valid for batch in batches]),
+        notes=notes_of(first),
+    )
+
+
+def batch_to_table(batch: TrajectoryBatch) -> pa.Table:
+    """`batch` as a table: trajectory columns plain, point columns as lists."""
+    offsets = wrap_numbers(batch.offsets.astype(np.int32))
+    arrays = {k: columns.to_arrow(k, v) for k, v in trajectory_columns_of(batch).items()}
+    for name, column in point_columns_of(batch).items():
+        arrays[name] = pa.ListArray.from_arrays(offsets, columns.to_arrow(name, column))
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def table_to_batch(
+    table: pa.Table, first: int = 0, with_nulls: Collection[str] = ()
+) -> TrajectoryBatch:
+    """A table of stored types as a batch whose `index` counts from `first`, copying little.
+
+    The integer and boolean columns named in `with_nulls` become float64 even if this table has
+    no null in them, so that all blocks of a dataset agree.
+    """
+    offsets = None
+    points: dict[str, Column] = {}
+    rows: dict[str, Column] = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        if not pa.types.is_list(array.type):
+            rows[name] = columns.from_arrow(array, nulls=name in with_nulls)
+            continue
+        bounds = view_numbers(array.offsets).astype(np.int64)
+        values = array.values[int(bounds[0]) : int(bounds[-1])]
+        bounds -= bounds[0]
+        if offsets is not None and not np.array_equal(offsets, bounds):
+            raise DataError(f"The lists in {name!r} and {next(iter(points))!r} differ in length.")
+        offsets = bounds
+        points[name] = columns.from_arrow(values, nulls=name in with_nulls)
+    if offsets is None:
+        raise DataError("The table has no list column, so its rows are not trajectories.")
+    return assemble(offsets, points, rows, np.arange(first, first + table.num_rows))
+
+
+def _point_values(item: Item, name: str) -> Any:
+    if name in item._points:
+        return item._points[name]
+    if name == "time":
+        return np.full(len(item), NO_TIME)
+    raise DataError(f"{item!r} lacks the point column {name!r}, which other trajectories have.")
+
+
+def _one_kind(values: list[Any]) -> Any:
+    """`values` as an array, without NumPy's habit of turning numbers among strings into text."""
+    plain = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
+    return np.array(values, None if plain else object)
+
+
+def _not_a_trajectory(item: object) -> DataError:
+    return DataError(
+        f"Expected a Trajectory, a LocSeq or a TrajectoryBatch, not {type(item).__name__}. "
+        "Wrap coordinates in Trajectory(seq) and locations in LocSeq(seq)."
+    )

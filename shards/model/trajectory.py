@@ -1,0 +1,167 @@
+"""Single trajectories: what users write, and what a batch or a dataset iterates as."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from trajfeed.shards.errors import DataError, MissingColumnError
+from trajfeed.shards.model.columns import Array, as_column, public
+
+
+def position_columns(names: Collection[str]) -> tuple[str, ...]:
+    """The columns among `names` that `seq` stands for: degrees, else planar, else locations."""
+    for choice in (("lon", "lat"), ("x", "y"), ("loc",)):
+        if all(name in names for name in choice):
+            return choice
+    return ()
+
+
+class Item:
+    """What `Trajectory` and `LocSeq` share. `item[name]` gives any column."""
+
+    __slots__ = ("_notes", "_points", "_values", "index", "valid")
+
+    def __init__(
+        self,
+        points: dict[str, Any],
+        entity_id: object,
+        id: object,
+        time: Any,
+        columns: Mapping[str, Any] | None,
+    ) -> None:
+        ids = {"id": id, "entity_id": entity_id}
+        self._values: dict[str, Any] = {k: str(v) for k, v in ids.items() if v is not None}
+        self._notes: Mapping[str, Any] = {}
+        self.index: int | None = None
+        self.valid = True
+        if time is not None:
+            points["time"] = time
+        for name, value in (columns or {}).items():
+            if name in points or name in self._values:
+                raise DataError(f"Column {name!r} is given twice. Remove it from columns=.")
+            (points if np.ndim(value) else self._values)[name] = value
+        self._points = {name: _point_values(name, values) for name, values in points.items()}
+        for name, values in self._points.items():
+            if len(values) != len(self):
+                raise DataError(
+                    f"Column {name!r} has {len(values)} values for {len(self)} points. "
+                    "Give one a point, or a single value for the whole trajectory."
+                )
+
+    @classmethod
+    def _of(
+        cls,
+        points: dict[str, Array],
+        values: dict[str, Any],
+        notes: Mapping[str, Any],
+        index: int,
+        valid: bool,
+    ) -> Self:
+        item = object.__new__(cls)
+        item._points, item._values, item._notes = points, values, notes
+        item.index, item.valid = index, valid
+        return item
+
+    @property
+    def id(self) -> str | None:
+        return self._values.get("id")
+
+    @property
+    def entity_id(self) -> str | None:
+        return self._values.get("entity_id")
+
+    @property
+    def time(self) -> Array | None:
+        """int64 microseconds since 1970, UTC, or None if there is no such column."""
+        return self._points.get("time")
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """All but `seq`, `time` and the ids: arrays for point columns, else single values."""
+        named = (*position_columns(self._points), "time", "id", "entity_id")
+        return {k: v for k, v in {**self._points, **self._values}.items() if k not in named}
+
+    def __len__(self) -> int:
+        return len(next(iter(self._points.values())))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._points or name in self._values
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise missing_column(name, [*self._points, *self._values])
+        return self._points[name] if name in self._points else self._values[name]
+
+    def __repr__(self) -> str:
+        ids = [f", {k}={self._values[k]!r}" for k in ("id", "entity_id") if self._values.get(k)]
+        return f"{type(self).__name__}({len(self)} point{'s' * (len(self) != 1)}{''.join(ids)})"
+
+
+class Trajectory(Item):
+    """One trajectory. `seq` is (n, 2): longitude and latitude, or x and y if `planar`.
+
+    `time` holds a datetime (UTC if it has no zone) or microseconds since 1970 for each point.
+    In `columns`, a sequence is a point column and a single value a trajectory column.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        seq: Any,
+        entity_id: object = None,
+        *,
+        id: object = None,
+        time: Any = None,
+        columns: Mapping[str, Any] | None = None,
+        planar: bool = False,
+    ) -> None:
+        try:
+            pairs = np.asarray(seq, np.float64)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"seq must hold pairs of numbers: {error}") from None
+        if pairs.size == 0:
+            pairs = pairs.reshape(0, 2)
+        if pairs.ndim != 2 or pairs.shape[1] != 2:
+            raise DataError(
+                f"seq must have shape (n, 2), a pair for each point, not {pairs.shape}."
+            )
+        first, second = ("x", "y") if planar else ("lon", "lat")
+        super().__init__({first: pairs[:, 0], second: pairs[:, 1]}, entity_id, id, time, columns)
+
+    @property
+    def seq(self) -> Array:
+        return np.column_stack([self[n] for n in position_columns(self._points) or ("lon", "lat")])
+
+
+class LocSeq(Item):
+    """One sequence of locations: venue, road or cell ids, kept as strings. See `Trajectory`."""
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        seq: Any,
+        entity_id: object = None,
+        *,
+        id: object = None,
+        time: Any = None,
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__({"loc": seq}, entity_id, id, time, columns)
+
+    @property
+    def seq(self) -> list[str]:
+        return list(self["loc"])
+
+
+def missing_column(name: object, present: Collection[str]) -> MissingColumnError:
+    return MissingColumnError(
+        f"There is no column {name!r}; the columns are: {', '.join(present)}. "
+        "Build the dataset with it, or add it with a transform."
+    )
+
+
+def _point_values(name: str, values: Any) -> Array:
+    return public(as_column(name, values))

@@ -1,0 +1,1 @@
+"""From shards to training batches: the stream, its loader, transforms, tokenizers and collates."""

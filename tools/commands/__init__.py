@@ -1,0 +1,1 @@
+"""One file for each subcommand. Heavy imports stay inside the functions, so `--help` is quick."""

@@ -1,0 +1,57 @@
+"""Tables on stdout and progress on stderr. Users' text is shown as it is, never as markup."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+def printable(value: object) -> str:
+    """`value` as text, with control characters spelled out so that they cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        table.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A `progress(stage, done, total)` callback: bars on a terminal, else an occasional line."""
+    if not sys.stderr.isatty():
+        yield _ProgressLines()
+        return
+    columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
+    timing = bars.TaskProgressColumn(), bars.TimeElapsedColumn()
+    with bars.Progress(*columns, *timing, console=Console(stderr=True), transient=True) as display:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def advance(stage: str, done: int, total: int | None) -> None:
+            if stage not in tasks:
+                tasks[stage] = display.add_task(stage, total=total)
+            display.update(tasks[stage], completed=done, total=total)
+
+        yield advance
+
+
+class _ProgressLines:
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, stage: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
+            self._last = time.monotonic()
+            amount = f"{done / total:.0%}" if total else f"{done:,}"
+            print(f"{stage}: {amount}", file=sys.stderr, flush=True)

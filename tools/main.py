@@ -1,0 +1,27 @@
+"""The entry point: the table of subcommands, and failures as messages and exit statuses."""
+
+import os
+import sys
+
+import typer
+
+from trajfeed.shards import TrajfeedError, UsageError
+
+app = typer.Typer(
+    help="Build trajectories into shards, and look at what is stored.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, credentials included
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    """Run the command. The exit status is 0, or 1 for bad data or storage, or 2 for bad usage."""
+    try:
+        app(prog_name="trajfeed")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TrajfeedError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
