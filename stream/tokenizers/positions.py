@@ -1,0 +1,50 @@
+"""A batch's coordinates, and their Web Mercator projection."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trajfeed.shards.errors import MissingColumnError
+from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.columns import Array
+
+POSITIONS = frozenset(("lon", "lat", "x", "y"))
+MERCATOR_RADIUS = 6_378_137.0
+UNITS_PER_DEGREE = MERCATOR_RADIUS * math.pi / 180
+
+
+def has_positions(batch: TrajectoryBatch) -> bool:
+    points = point_columns_of(batch)
+    return ("lon" in points and "lat" in points) or ("x" in points and "y" in points)
+
+
+def positions(
+    batch: TrajectoryBatch, user: str, planar: bool | None = None
+) -> tuple[tuple[str, str], Array, Array]:
+    """The names and float64 values of `lon` and `lat` or, failing those, of `x` and `y`.
+
+    `planar`, if given, insists on one pair. `user` is named in the error.
+    """
+    points = point_columns_of(batch)
+    pairs = [("lon", "lat"), ("x", "y")]
+    if planar is not None:
+        pairs = [pairs[planar]]
+    for x, y in pairs:
+        if x in points and y in points:
+            return (x, y), np.asarray(points[x], np.float64), np.asarray(points[y], np.float64)
+    wanted = ", or ".join(f"{x!r} and {y!r}" for x, y in pairs)
+    raise MissingColumnError(
+        f"{user} needs the point columns {wanted}, which this data lacks. Build the dataset "
+        "with coordinates, and do not leave them out of columns=."
+    )
+
+
+def mercator_y(lat: Any) -> Any:
+    """Mercator units north of the equator. Rounding keeps the poles finite, at about ±2.4e8."""
+    return MERCATOR_RADIUS * np.arcsinh(np.tan(np.radians(np.clip(lat, -90, 90))))
+
+
+def latitude(y: Any) -> Any:
+    """The inverse of `mercator_y`."""
+    return np.degrees(2 * np.arctan(np.tanh(y / (2 * MERCATOR_RADIUS))))

@@ -1,0 +1,104 @@
+"""What the built-in transforms share: the call, their random keys, and checks of arguments."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.batch import TrajectoryBatch, keys_of, replace
+from trajfeed.shards.model.convert import as_batch
+from trajfeed.shards.model.keys import Keys, fold, key_of
+from trajfeed.shards.model.trajectory import Item
+
+Choice = TypeVar("Choice")
+
+# Numbers that are folded into a row's key. Each kind of random transform has one of 2 to 15.
+_AFTER_BUILT_IN, AFTER_FUNCTION, FIRST_VIEW = 0, 1, 16
+
+
+class Transform:
+    """A built-in transform. It implements `_apply`, and never writes to its input.
+
+    `reads` names the columns whose values it may look at, or is None for all of them. Columns that
+    it only keeps aligned do not count.
+    """
+
+    reads: frozenset[str] | None = frozenset()
+
+    def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> TrajectoryBatch:
+        return self._apply(batch_of(batch))
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+
+def batch_of(items: TrajectoryBatch | Item | Iterable[Item]) -> TrajectoryBatch:
+    """A batch, a trajectory or a list of trajectories, as a batch."""
+    if isinstance(items, TrajectoryBatch):
+        return items
+    return as_batch(items if isinstance(items, Iterable) else [items])
+
+
+def describe(step: object) -> str:
+    """A transform or collate with its settings."""
+    settings = (
+        f"{name}={value!r}"
+        for name, value in vars(step).items()
+        if name != "reads" and name[0] != "_" and value is not None
+    )
+    return f"{type(step).__name__}({', '.join(settings)})"
+
+
+def has_keys(batch: TrajectoryBatch) -> bool:
+    return batch._keys is not None
+
+
+def fold_keys(batch: TrajectoryBatch, number: int) -> TrajectoryBatch:
+    """`batch` with other keys. One without any stays so, and draws afresh at every use."""
+    return replace(batch, keys=fold(keys_of(batch), number)) if has_keys(batch) else batch
+
+
+def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch]:
+    """The keys that a random transform draws from, and the batch that it goes on with.
+
+    That batch has new keys, so a key records the place in the chain by itself: `b(a(batch))` is
+    the same as the chain `[a, b]`, wherever the calls are made. Counter 0 of a key draws the row's
+    rate, counter 1 anything else that is drawn once a row, and counter 2 + i point i.
+    """
+    return fold(keys_of(batch), kind), fold_keys(batch, _AFTER_BUILT_IN)
+
+
+def seed_key(seed: int) -> Any:
+    """A key for `seed` that no stream has in any epoch."""
+    return key_of(seed, -1)
+
+
+def choice(name: str, value: Choice, *allowed: object) -> Choice:
+    """The argument `name`, refused unless it is one of `allowed`."""
+    if value not in allowed:
+        raise UsageError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def finite(name: str, value: object, least: float | None = None) -> float:
+    """The argument `name` as a float, refused unless it is a finite number of at least `least`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (least is None or number >= least):
+            return number
+    bound = "" if least is None else f" of at least {least:g}"
+    raise UsageError(f"{name} must be a finite number{bound}, not {value!r}.")
+
+
+def column_names(name: str, value: str | Iterable[str] | None) -> tuple[str, ...]:
+    """The argument `name`, which is nothing, a column's name or several, without repeats."""
+    if value is None:
+        return ()
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in names):
+        raise UsageError(f"{name} must be a column's name or a list of names, not {value!r}.")
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,127 @@
+"""Moving points at random."""
+
+import math
+
+import numpy as np
+
+from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of, replace
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.keys import Keys, draw, uniform
+from trajfeed.stream.tokenizers.positions import MERCATOR_RADIUS, POSITIONS, positions
+from trajfeed.stream.transforms.base import Transform, choice, finite, spend_keys
+from trajfeed.stream.transforms.rates import Rate, RateLike
+from trajfeed.stream.transforms.sphere import EARTH_RADIUS, angle, short_turn, sin_cos
+
+
+class Distort(Transform):
+    """Moves each point with probability `rate`.
+
+    By the `law` "ring" it goes exactly `radius` away, in a uniform direction. By "gaussian" it
+    goes east and north by normal draws of sd `radius`, each drawn again until it is within 2 sd.
+    `radius` is in ground metres or, by `unit`, Web Mercator units; on planar data, in its own unit.
+    Columns that were derived from the position earlier are not updated.
+    """
+
+    reads = POSITIONS
+
+    def __init__(
+        self, rate: RateLike, radius: float = 50, law: str = "ring", *, unit: str = "metres"
+    ) -> None:
+        self.rate = Rate("rate", rate)
+        self.radius = finite("radius", radius, 0)
+        self.law = choice("law", law, "ring", "gaussian")
+        self.unit = choice("unit", unit, "metres", "meters", "mercator")
+
+    def _apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
+        names, x, y = positions(batch, "Distort", planar)
+        batch, moved, bits = self._choose(batch, batch.offsets)
+        x, y = x.copy(), y.copy()
+        x[moved], y[moved] = self._move(x[moved], y[moved], bits, names[0] == "x")
+        return replace(batch, points={**point_columns_of(batch), names[0]: x, names[1]: y})
+
+    def _choose(self, batch: TrajectoryBatch, offsets: Ints) -> tuple[TrajectoryBatch, Ints, Keys]:
+        """`batch` with its next keys, the flat positions that move, and random bits for each."""
+        keys, batch = spend_keys(batch, 3)
+        return batch, *_movers(offsets, keys, self.rate.of_rows(offsets, keys))
+
+    def _move(self, x: Array, y: Array, bits: Keys, planar: bool) -> tuple[Array, Array]:
+        east, north = (_ring if self.law == "ring" else _gaussian)(bits, self.radius)
+        if planar:
+            return x + east, y + north
+        if not self.radius:
+            return x, y
+        return (_on_map if self.unit == "mercator" else _on_ground)(x, y, east, north)
+
+
+@kernel
+def _movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
+    moved = np.empty(offsets[-1] + 1, np.int64)
+    bits = np.empty(offsets[-1] + 1, np.uint64)
+    count = np.uint64(0)
+    for row in range(len(keys)):
+        start, key, limit = offsets[row], keys[row], np.uint64(rates[row] * 2.0**32)
+        for i in range(offsets[row + 1] - start if limit else 0):
+            drawn = draw(key, 2 + i)  # its high half decides, and its low half is the direction
+            moved[count], bits[count] = start + i, drawn
+            count += np.uint64(drawn >> np.uint64(32) < limit)
+    return moved[:count], bits[:count]
+
+
+@kernel
+def _ring(bits: Keys, radius: float) -> tuple[Array, Array]:
+    east, north = np.empty(len(bits)), np.empty(len(bits))
+    for i in range(len(bits)):
+        sin, cos = sin_cos(float(np.uint32(bits[i])) * (360 / 2**32))
+        east[i], north[i] = radius * sin, radius * cos
+    return east, north
+
+
+@kernel
+def _gaussian(bits: Keys, sd: float) -> tuple[Array, Array]:
+    east, north = np.empty(len(bits)), np.empty(len(bits))
+    for i in range(len(bits)):
+        x, y, counter = math.inf, math.inf, 0
+        while max(abs(x), abs(y)) > 2:  # Box and Muller's pair
+            length = math.sqrt(-2 * math.log(1 - uniform(bits[i], counter)))
+            sin, cos = sin_cos(360 * uniform(bits[i], counter + 1))
+            x, y, counter = length * sin, length * cos, counter + 2
+        east[i], north[i] = sd * x, sd * y
+    return east, north
+
+
+@kernel
+def _on_map(lon: Array, lat: Array, east: Array, north: Array) -> tuple[Array, Array]:
+    """Points shifted by Mercator units, without projecting there and back."""
+    new_lon, new_lat = np.empty(len(lon)), np.empty(len(lon))
+    for i in range(len(lon)):
+        half = north[i] * (0.5 / MERCATOR_RADIUS)
+        tanh = half - half * half * half * (1 / 3) if abs(half) < 1e-4 else math.tanh(half)
+        sin, cos = sin_cos(lat[i])
+        new_lat[i] = lat[i] + angle(tanh * cos, 1 + tanh * sin) * (360 / math.pi)
+        new_lon[i] = _turned(lon[i], east[i] * (1 / MERCATOR_RADIUS))
+    return new_lon, new_lat
+
+
+@kernel
+def _on_ground(lon: Array, lat: Array, east: Array, north: Array) -> tuple[Array, Array]:
+    """Points moved by metres along great circles, which may pass over a pole."""
+    new_lon, new_lat = np.empty(len(lon)), np.empty(len(lon))
+    for i in range(len(lon)):
+        metres = math.sqrt(east[i] * east[i] + north[i] * north[i])
+        along, up = sin_cos(metres * (180 / math.pi / EARTH_RADIUS))
+        along /= max(metres, 1e-300)
+        sin, cos = sin_cos(lat[i])
+        # The new point as a unit vector, with the old one's meridian in the x-z plane.
+        x, y = cos * up - sin * north[i] * along, east[i] * along
+        z, across = sin * up + cos * north[i] * along, math.sqrt(x * x + y * y)
+        rise = angle(z * cos - across * sin, across * cos + z * sin)
+        new_lat[i] = lat[i] + rise * (180 / math.pi)
+        new_lon[i] = _turned(lon[i], angle(y, x))
+    return new_lon, new_lat
+
+
+@kernel
+def _turned(lon: float, radians: float) -> float:
+    turned = lon + radians * (180 / math.pi)
+    return short_turn(turned) if lon <= 180 else turned  # data that counts to 360 stays so

@@ -1,0 +1,67 @@
+"""Dropping points at random."""
+
+import numpy as np
+
+from trajfeed.shards.model.batch import TrajectoryBatch, select_points
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.keys import Keys, uniform
+from trajfeed.stream.transforms.base import Transform, spend_keys
+from trajfeed.stream.transforms.rates import Rate, RateLike
+
+
+class Downsample(Transform):
+    """Drops each point with probability `rate`, or with `exact` just `int(rate * n)` of the n.
+
+    With `keep_ends` the first and last point stay, so `exact` drops at most n − 2. Without, a row
+    that would lose every point keeps one, at random.
+    """
+
+    def __init__(self, rate: RateLike, exact: bool = False, keep_ends: bool = True) -> None:
+        self.rate = Rate("rate", rate)
+        self.exact, self.keep_ends = bool(exact), bool(keep_ends)
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        return select_points(*self._choose(batch))
+
+    def _choose(self, batch: TrajectoryBatch) -> tuple[TrajectoryBatch, Ints, Ints]:
+        """`batch` with its next keys, and the offsets and flat positions of what stays."""
+        keys, batch = spend_keys(batch, 2)
+        rates = self.rate.of_rows(batch.offsets, keys)
+        return batch, *_survivors(batch.offsets, keys, rates, self.exact, self.keep_ends)
+
+
+@kernel
+def _survivors(
+    offsets: Ints, keys: Keys, rates: Array, exact: bool, keep_ends: bool
+) -> tuple[Ints, Ints]:
+    kept = np.empty(len(offsets), np.int64)
+    points = np.empty(offsets[-1] + 1, np.int64)
+    kept[0] = count = 0
+    for row in range(len(keys)):
+        start, key, rate = offsets[row], keys[row], rates[row]
+        n = offsets[row + 1] - start
+        first, last = (1, n - 1) if keep_ends else (0, n)
+        if keep_ends and n > 0:
+            points[count] = start
+            count += 1
+        # Each point is written always and counted sometimes: a random branch costs more.
+        if exact:
+            to_drop = int(rate * n)
+            for i in range(first, last):
+                dropped = uniform(key, 2 + i) * (last - i) < to_drop
+                points[np.uint64(count)] = start + i
+                count += 1 - dropped
+                to_drop -= dropped
+        else:
+            for i in range(first, last):
+                points[np.uint64(count)] = start + i
+                count += uniform(key, 2 + i) >= rate
+        if keep_ends and n > 1:
+            points[count] = start + n - 1
+            count += 1
+        if count == kept[row] and n > 0:
+            points[count] = start + int(uniform(key, 1) * n)
+            count += 1
+        kept[row + 1] = count
+    return kept, points[:count]

@@ -1,0 +1,65 @@
+"""A share of a trajectory's points: fixed, drawn from a list, or set by its length."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.keys import Keys, uniform
+
+RateLike: TypeAlias = float | Iterable[float] | Callable[[Ints], Any]
+
+
+class Rate:
+    """The argument `name`: a number from 0 to 1, a list of them, or a function of the lengths."""
+
+    def __init__(self, name: str, rate: RateLike) -> None:
+        self._name = name
+        self._given: Any = rate if callable(rate) else self._checked(rate, "is").reshape(-1)
+        if not callable(rate) and not len(self._given):
+            raise UsageError(f"{name} is an empty list. Give at least one value.")
+
+    def of_rows(self, offsets: Ints, keys: Keys) -> Array:
+        """One rate for each row."""
+        if not callable(self._given):
+            return _pick(self._given, keys)
+        rates = self._checked(self._given(np.diff(offsets)), "returned")
+        if rates.shape not in ((), keys.shape):
+            raise UsageError(
+                f"The function given as {self._name} returned {rates.size} values for "
+                f"{len(keys)} lengths. Return one for each."
+            )
+        return np.full(len(keys), rates)
+
+    def _checked(self, value: Any, verb: str) -> Array:
+        found = value
+        try:
+            listed = isinstance(value, Iterable) and not hasattr(value, "shape")
+            rates = np.asarray(list(value) if listed else value)
+            if rates.dtype.kind in "iuf" and rates.ndim < 2:
+                wrong = rates[~((rates >= 0) & (rates <= 1))]
+                if not wrong.size:
+                    return rates.astype(np.float64)
+                found = wrong[0].item()
+        except ValueError:
+            pass
+        raise UsageError(
+            f"{self._name} must be a number from 0 to 1, a list of them, or a function from an "
+            f"array of lengths to such numbers, but {verb} {found!r}."
+        )
+
+    def __repr__(self) -> str:
+        if callable(self._given):
+            return repr(self._given)
+        return repr(self._given.tolist() if len(self._given) > 1 else self._given.item())
+
+
+@kernel
+def _pick(choices: Array, keys: Keys) -> Array:
+    picked = np.empty(len(keys))
+    for row in range(len(keys)):
+        picked[row] = choices[int(uniform(keys[row], 0) * len(choices))]
+    return picked

@@ -1,0 +1,49 @@
+"""From positions or locations to token ids."""
+
+from trajfeed.shards.model.batch import (
+    TrajectoryBatch,
+    notes_of,
+    point_columns_of,
+    select_points,
+)
+from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
+from trajfeed.stream.tokenizers.runs import run_starts
+from trajfeed.stream.transforms.base import Transform, choice
+from trajfeed.stream.transforms.derived import with_column
+
+
+class Tokenize(Transform):
+    """Adds the int64 column `token`, or `into`. Collates pad it with the tokenizer's `pad`.
+
+    A run of points with one "cell" (or location), or with one "token", collapses to its first
+    point; None keeps all. By default a grid collapses by cell, and locations do not collapse.
+    Points outside a grid's box count as one cell. A tokenizer of a trajectory column, such as
+    `entity_id`, adds a trajectory column.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, collapse: str | None = "default", *, into: str = "token"
+    ) -> None:
+        self.tokenizer = checked_tokenizer(tokenizer)
+        choice("collapse", collapse, "cell", "token", None, "default")
+        self.collapse = tokenizer._collapse if collapse == "default" else collapse
+        self.into = into
+        self.reads = tokenizer.reads
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        tokenizer = self.tokenizer
+        tokens, cells = tokenizer._encode(batch, self.collapse == "cell")
+        per_point = tokenizer._per_point(batch)
+        batch = with_column(batch, self.into, tokens, per_point=per_point, note=tokenizer)
+        if self.collapse is None or not per_point:
+            return batch
+        return select_points(batch, *run_starts(batch.offsets, cells))
+
+    def _unless_done(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        """For collates: tokens that an earlier step made with this tokenizer are kept."""
+        if (
+            self.into in point_columns_of(batch)
+            and notes_of(batch).get(self.into) == self.tokenizer
+        ):
+            return batch
+        return self._apply(batch)
