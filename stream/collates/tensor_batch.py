@@ -21,8 +21,8 @@ class TensorBatch(MutableMapping[str, Any]):
     @property
     def batch_size(self) -> int:
         """The number of rows, fillers included."""
-        for value in (self._fields.get("index"), self._fields.get("lengths"), *self.values()):
-            if isinstance(value, list) or getattr(value, "ndim", 0):
+        for value in (self._fields.get("index", 0), self._fields.get("lengths", 0), *self.values()):
+            if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
                 return len(value)
         return 0
 

@@ -3,12 +3,12 @@
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch, keys_of, replace
 from trajfeed.shards.model.convert import as_batch
-from trajfeed.shards.model.keys import Keys, fold, key_of
+from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.model.trajectory import Item
 
 Choice = TypeVar("Choice")
@@ -70,11 +70,6 @@ def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch
     rate, counter 1 anything else that is drawn once a row, and counter 2 + i point i.
     """
     return fold(keys_of(batch), kind), fold_keys(batch, _AFTER_BUILT_IN)
-
-
-def seed_key(seed: int) -> Any:
-    """A key for `seed` that no stream has in any epoch."""
-    return key_of(seed, -1)
 
 
 def choice(name: str, value: Choice, *allowed: object) -> Choice:

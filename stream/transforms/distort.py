@@ -11,7 +11,7 @@ from trajfeed.shards.model.keys import Keys, draw, uniform
 from trajfeed.stream.tokenizers.positions import MERCATOR_RADIUS, POSITIONS, positions
 from trajfeed.stream.transforms.base import Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike
-from trajfeed.stream.transforms.sphere import EARTH_RADIUS, angle, short_turn, sin_cos
+from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
 
 
 class Distort(Transform):
@@ -31,7 +31,7 @@ class Distort(Transform):
         self.rate = Rate("rate", rate)
         self.radius = finite("radius", radius, 0)
         self.law = choice("law", law, "ring", "gaussian")
-        self.unit = choice("unit", unit, "metres", "meters", "mercator")
+        self.unit = choice("unit", unit, *UNITS)
 
     def _apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
         names, x, y = positions(batch, "Distort", planar)

@@ -19,7 +19,7 @@ class Rate:
     def __init__(self, name: str, rate: RateLike) -> None:
         self._name = name
         self._given: Any = rate if callable(rate) else self._checked(rate, "is").reshape(-1)
-        if not callable(rate) and not len(self._given):
+        if not callable(self._given) and not len(self._given):
             raise UsageError(f"{name} is an empty list. Give at least one value.")
 
     def of_rows(self, offsets: Ints, keys: Keys) -> Array:
@@ -63,3 +63,12 @@ def _pick(choices: Array, keys: Keys) -> Array:
     for row in range(len(keys)):
         picked[row] = choices[int(uniform(keys[row], 0) * len(choices))]
     return picked
+
+
+@kernel
+def row_draws(keys: Keys) -> Array:
+    """A number in [0, 1) for each row, independent of its rate and of its points' draws."""
+    draws = np.empty(len(keys))
+    for row in range(len(keys)):
+        draws[row] = uniform(keys[row], 1)
+    return draws

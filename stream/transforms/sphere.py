@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 
+UNITS = ("metres", "meters", "mercator")
 EARTH_RADIUS = 6_371_008.8
 """The mean radius in metres, for all distances on the ground."""
 
@@ -43,3 +45,16 @@ def angle(y: float, x: float) -> float:
 def short_turn(degrees: float) -> float:
     """The same angle within ±180."""
     return degrees if abs(degrees) <= 180 else (degrees + 180) % 360 - 180
+
+
+@kernel
+def unwrapped(offsets: Ints, lon: Array) -> Array:
+    """Longitudes that run on past ±180 within a row, instead of jumping by a full turn."""
+    result = np.empty(len(lon))
+    for row in range(len(offsets) - 1):
+        previous = math.nan
+        for i in range(offsets[row], offsets[row + 1]):
+            turns = np.rint((previous - lon[i]) / 360) if abs(previous - lon[i]) > 180 else 0.0
+            result[i] = lon[i] + 360 * turns
+            previous = result[i] if math.isfinite(result[i]) else previous
+    return result

@@ -1,0 +1,249 @@
+"""Locations, or the values of any other column, as tokens."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.model.batch import TrajectoryBatch, column_of, point_columns_of
+from trajfeed.shards.model.columns import (
+    Column,
+    Dictionary,
+    Ints,
+    Strings,
+    view_numbers,
+    wrap_numbers,
+)
+from trajfeed.shards.model.convert import as_batch
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.trajectory import Item
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.units import whole_number
+from trajfeed.stream.tokenizers.base import (
+    SPECIALS,
+    Tokenizer,
+    checked_counts,
+    checked_limits,
+    commonest,
+)
+from trajfeed.stream.tokenizers.passes import one_pass
+
+_UNKNOWN = -1
+_MOST_IDS = 100_000_000
+_SPELLINGS = {f"{a}{name}{b}": name for name in SPECIALS for a, b in ("<>", "[]")}
+
+
+class LocSeqTokenizer(Tokenizer):
+    """Tokens for the values of `column`. Make one with `build`, with `load`, or from an id table.
+
+    `vocab` maps each location to its id, or lists them in id order. Its keys such as "<PAD>" or
+    "[mask]" give the special ids; so does `specials={"pad": 0}`. Special tokens that are not given
+    follow the highest id. With `specials=False` there are none, and an unknown value raises.
+    `locations[token]` is a token's location, or None.
+    """
+
+    _kind, _collapse = "LocSeqTokenizer", None
+
+    def __init__(
+        self,
+        vocab: Mapping[Any, int] | Iterable[Any],
+        *,
+        column: str = "loc",
+        specials: bool | Mapping[str, int] = True,
+        counts: Any = None,
+    ) -> None:
+        if isinstance(vocab, str) or not isinstance(vocab, Iterable) or hasattr(vocab, "batches"):
+            raise UsageError(
+                f"vocab must map locations to ids, or list them, but is {type(vocab).__name__}. "
+                "To fit one, call LocSeqTokenizer.build(data); to read one, .load(url)."
+            )
+        pairs = vocab.items() if isinstance(vocab, Mapping) else zip(vocab, itertools.count())
+        table = [(_text(key), whole_number("An id", i, 0)) for key, i in pairs if key is not None]
+        given = dict(specials) if isinstance(specials, Mapping) else {}
+        if specials is True:
+            given = {_SPELLINGS[key.lower()]: i for key, i in table if key.lower() in _SPELLINGS}
+            table = [pair for pair in table if pair[0].lower() not in _SPELLINGS]
+        if not set(given) <= set(SPECIALS):
+            raise UsageError(f"specials may name {', '.join(SPECIALS)}, not {list(given)}.")
+        ids = [*(i for _, i in table), *(whole_number("An id", i, 0) for i in given.values())]
+        if not table or max(ids) > _MOST_IDS:
+            raise UsageError("vocab must hold at least one location, with ids that count from 0.")
+        if len(set(ids)) < len(ids) or len(dict(table)) < len(table):
+            raise UsageError("vocab repeats a location or an id. Give each location its own id.")
+        following = itertools.count(max(ids) + 1)
+        names = SPECIALS if specials or isinstance(specials, Mapping) else ()
+        self._specials = {n: int(given[n]) if n in given else next(following) for n in names}
+        self._size = next(following)
+        self.locations: list[str | None] = [None] * (max(i for _, i in table) + 1)
+        for key, i in table:
+            self.locations[i] = key
+        self.counts = checked_counts(counts, len(self.locations))
+        self.column, self.reads = column, frozenset((column,))
+
+    @classmethod
+    def build(
+        cls,
+        data: Any,
+        *,
+        min_count: int = 1,
+        max_size: int | None = None,
+        column: str = "loc",
+        specials: bool = True,
+        progress: Progress = silent,
+    ) -> Self:
+        """Count the values of `column` in `data`: one dataset, several, or any trajectories.
+
+        Ids go by falling count, then by first appearance. `max_size` does not count the special
+        tokens. `column="entity_id", specials=False` makes class labels.
+        """
+        min_count, max_size = checked_limits(min_count, max_size)
+        totals: dict[str | None, int] = {}
+        for batch in one_pass(data, [column], progress):
+            encoded = _strings(column_of(batch, column)).to_arrow()
+            encoded = encoded.dictionary_encode(null_encoding="encode")  # by first appearance
+            found = np.bincount(view_numbers(encoded.indices)).tolist()
+            for value, count in zip(encoded.dictionary.to_pylist(), found, strict=True):
+                totals[value] = totals.get(value, 0) + count
+        totals.pop(None, None)
+        if not totals:
+            raise DataError(f"There are no values of {column!r} to build a vocabulary from.")
+        values, counts = list(totals), np.array(list(totals.values()), np.int64)
+        chosen = commonest(counts, min_count, max_size, f"value of {column!r}")
+        vocab = [values[i] for i in chosen.tolist()]
+        return cls(vocab, column=column, specials={} if specials else False, counts=counts[chosen])
+
+    def tokenize_loc_seq(
+        self,
+        seq: Any,
+        add_bos: bool = False,
+        add_eos: bool = False,
+        *,
+        max_length: int | None = None,
+        return_as: str = "py",
+    ) -> Any:
+        """The tokens of a `LocSeq` or of a list of locations. An unknown one gives `unk`.
+
+        `max_length` cuts the tail, and counts `bos` and `eos`, which stay. The result is a list
+        ("py"), an int64 array ("np") or a tensor ("pt").
+        """
+        if isinstance(seq, Item):
+            tokens = self._encode(as_batch([seq]))[0]
+        elif isinstance(seq, str) or not isinstance(seq, Iterable):
+            raise UsageError(f"Expected a list of locations, not {seq!r}. For one, use loc2idx().")
+        else:
+            locations = seq.to_pylist() if hasattr(seq, "to_pylist") else seq
+            tokens = np.array([self.loc2idx(location) for location in locations], np.int64)
+        return self._sequence(tokens, add_bos, add_eos, max_length, return_as)
+
+    def loc2idx(self, loc: Any) -> int:
+        """The token of one location, or `unk`."""
+        token = self._ids.get(None if loc is None else _text(loc), self._specials.get("unk"))
+        if token is None:
+            raise self._unknown(loc, "")
+        return token
+
+    def decode(self, tokens: Any) -> Any:
+        """The tokens' locations, in lists of the same shape. A special one reads like "<pad>"."""
+        names = {token: f"<{name}>" for name, token in self._specials.items()}
+
+        def decoded(item: Any) -> Any:
+            if isinstance(item, list):
+                return [decoded(part) for part in item]
+            return names[item] if item in names else (self.locations[item : item + 1] or [None])[0]
+
+        return decoded(self._checked_tokens(tokens).tolist())
+
+    def __repr__(self) -> str:
+        return f"LocSeqTokenizer({len(self)} tokens, column={self.column!r})"
+
+    @cached_property
+    def _ids(self) -> dict[str | None, int]:
+        return {key: i for i, key in enumerate(self.locations) if key is not None}
+
+    @cached_property
+    def _value_set(self) -> tuple[pa.Array, Ints]:
+        """The locations as an Arrow array, made without `pa.array`, and the id of each."""
+        encoded = [str(key).encode() for key in self._ids]
+        offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+        strings = pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+        return strings, np.fromiter(self._ids.values(), np.int64, len(encoded))
+
+    def _lookup(self, values: pa.Array) -> Ints:
+        """The token of each string of a dictionary. This runs once for a whole window."""
+        unknown = self._specials.get("unk", _UNKNOWN)
+        if 8 * len(values) < len(self.locations):  # Arrow would hash the whole vocabulary first
+            found = map(self._ids.get, values.to_pylist(), itertools.repeat(unknown))
+            return np.fromiter(found, np.int64, len(values))
+        from pyarrow.compute import index_in
+
+        strings, ids = self._value_set
+        places = index_in(values, value_set=strings)
+        tokens = ids.take(view_numbers(places), mode="clip")
+        if places.null_count:
+            tokens[view_numbers(places.is_null())] = unknown
+        return tokens
+
+    def _encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
+        column = _strings(column_of(batch, self.column))
+        tokens = column.dictionary.derive(self, self._lookup).take(column.codes)
+        if not self._specials and tokens.min(initial=0) == _UNKNOWN:
+            at = int(tokens.argmin())
+            row = np.searchsorted(batch.offsets, at, "right") - 1 if self._per_point(batch) else at
+            place = f" of trajectory {batch.index[row]}"
+            raise self._unknown(column[at : at + 1].tolist()[0], place)
+        if not cells:
+            return tokens, tokens
+        # Two unknown locations share a token, and two codes of one dictionary may share a string.
+        distinct = column.to_arrow().dictionary_encode(null_encoding="encode").indices
+        return tokens, view_numbers(distinct).astype(np.int64)
+
+    def _per_point(self, batch: TrajectoryBatch) -> bool:
+        return self.column in point_columns_of(batch)
+
+    def _unknown(self, value: object, place: str) -> DataError:
+        return DataError(
+            f"The {self.column} {value!r}{place} is not in the vocabulary, which has no 'unk'. "
+            "Build it on all splits, as in build([train, val]), or with specials=True."
+        )
+
+    def _content(self) -> dict[str, Any]:
+        return {
+            "column": self.column,
+            "specials": self._specials,
+            "locations": self.locations,
+            "counts": self.counts.tolist(),
+        }
+
+    @classmethod
+    def _from_content(cls, content: dict[str, Any]) -> Self:
+        column, specials = content["column"], content["specials"] or False
+        return cls(content["locations"], column=column, specials=specials, counts=content["counts"])
+
+
+def _text(value: Any) -> str:
+    """One value as text. A whole float loses its ".0": integers with nulls are held as floats."""
+    if isinstance(value, Item | TrajectoryBatch | list):
+        raise UsageError(
+            f"A location is a string or a number, not a {type(value).__name__}. To fit a "
+            "vocabulary on trajectories, call LocSeqTokenizer.build(data)."
+        )
+    value = value.item() if hasattr(value, "item") else value
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _strings(column: Column) -> Strings:
+    """Any column as strings, with NaN as null."""
+    if isinstance(column, Strings):
+        return column
+    if column.dtype.kind in "iu":
+        encoded = wrap_numbers(column).dictionary_encode()
+        return Strings(view_numbers(encoded.indices), Dictionary(encoded.dictionary))
+    values, codes = np.unique(column, return_inverse=True)
+    texts = [None if math.isnan(value) else _text(value) for value in values.tolist()]
+    return Strings(codes.astype(np.int32), Dictionary(pa.array(texts, pa.string())))

@@ -1,0 +1,99 @@
+"""Transforms that steer randomness: a choice among others, and a fixed seed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.batch import (
+    TrajectoryBatch,
+    column_of,
+    keys_of,
+    notes_of,
+    replace,
+)
+from trajfeed.shards.model.columns import Strings
+from trajfeed.shards.model.convert import join_batches
+from trajfeed.shards.model.keys import draw_each, key_of
+from trajfeed.shards.units import whole_number
+from trajfeed.stream.transforms.base import Transform, finite, has_keys, spend_keys
+from trajfeed.stream.transforms.chain import Chain, Steps, columns_read, in_order
+from trajfeed.stream.transforms.derived import with_column
+from trajfeed.stream.transforms.rates import row_draws
+
+
+class OneOf(Transform):
+    """Applies one of `transforms` to each trajectory, drawn in proportion to `weights`.
+
+    A choice may be a list of transforms, or None for no change. All must give the same columns,
+    except that `masked` is false where a choice does not add it.
+    """
+
+    def __init__(self, transforms: Iterable[Steps], weights: Iterable[float] | None = None) -> None:
+        if not isinstance(transforms, Iterable) or not (choices := list(transforms)):
+            raise UsageError(f"OneOf needs a list of transforms, not {transforms!r}.")
+        self.transforms = [Chain(item) for item in choices]
+        given = [1] * len(choices) if weights is None else weights
+        self.weights = [finite("A weight", w, 0) for w in given] if np.iterable(given) else []
+        if len(self.weights) != len(choices) or not any(self.weights):
+            raise UsageError(
+                f"OneOf needs a weight for each of its {len(choices)} transforms, not all of them "
+                f"0, but got {weights!r}."
+            )
+        self.reads = columns_read(*self.transforms)
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        keys, batch = spend_keys(batch, 5)
+        edges = np.cumsum(self.weights)
+        picks = np.searchsorted(edges / edges[-1], row_draws(keys), "right")
+        parts = []
+        for number in np.flatnonzero(self.weights):
+            rows = np.flatnonzero(picks == number)
+            # A choice that no row drew still runs, on one, so that columns never depend on luck.
+            part = batch.take(rows if len(rows) else np.arange(min(1, len(batch))))
+            part = in_order(self.transforms[number](part), part.index)
+            parts.append(part if len(rows) else part[:0])
+        joined = join_batches(_with_same_columns(parts))
+        if any(map(has_keys, parts)):
+            joined = replace(joined, keys=np.concatenate([keys_of(part) for part in parts]))
+        return joined.take(np.argsort(np.argsort(picks, kind="stable")))
+
+
+class Reseed(Transform):
+    """Later draws depend on `seed` and the row's index only, not on the epoch or the stream."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = whole_number("seed", seed, None)
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        no_epoch = -1  # so that these keys are not those of a stream with the same seed
+        return replace(batch, keys=draw_each(key_of(self.seed, no_epoch), batch.index))
+
+
+def _with_same_columns(parts: list[TrajectoryBatch]) -> list[TrajectoryBatch]:
+    if any("masked" in part.point_columns for part in parts):
+        parts = [
+            part
+            if "masked" in part
+            else with_column(part, "masked", np.zeros(part.num_points, bool))
+            for part in parts
+        ]
+    first, *others = (
+        {
+            name: (
+                name in part.point_columns,
+                isinstance(column_of(part, name), Strings),
+                notes_of(part).get(name),
+            )
+            for name in (*part.point_columns, *part.trajectory_columns)
+        }
+        for part in parts
+    )
+    for other in others:
+        for name in {**first, **other}:
+            if first.get(name) != other.get(name):
+                raise UsageError(
+                    f"The choices of OneOf disagree on the column {name!r}. Add it in all of them "
+                    "in the same way, or after the OneOf."
+                )
+    return parts

@@ -1,0 +1,60 @@
+"""Keeping one run of points, or every few."""
+
+import numpy as np
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.batch import TrajectoryBatch, select_points
+from trajfeed.shards.model.ragged import offsets_of, points_of_rows
+from trajfeed.shards.units import whole_number
+from trajfeed.stream.transforms.base import Transform, choice, spend_keys
+from trajfeed.stream.transforms.rates import Rate, RateLike, row_draws
+
+
+class Crop(Transform):
+    """Keeps one contiguous run: `int(fraction * n)` of the n points, or at most `max_length`.
+
+    With both, the shorter holds; a run has at least one point. It starts at a uniformly "random"
+    place, or is the "head" or the "tail". `fraction` takes the same forms as a rate.
+    """
+
+    def __init__(
+        self, fraction: RateLike | None = None, max_length: int | None = None, where: str = "random"
+    ) -> None:
+        if fraction is None and max_length is None:
+            raise UsageError("Crop needs a size: Crop(fraction=0.7) or Crop(max_length=200).")
+        self.fraction = None if fraction is None else Rate("fraction", fraction)
+        self.max_length = None if max_length is None else whole_number("max_length", max_length)
+        self.where = choice("where", where, "random", "head", "tail")
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        keys, batch = spend_keys(batch, 4)
+        kept = lengths = batch.lengths
+        if self.fraction is not None:
+            kept = (self.fraction.of_rows(batch.offsets, keys) * lengths).astype(np.int64)
+        if self.max_length is not None:
+            kept = np.minimum(kept, self.max_length)
+        kept = np.minimum(np.maximum(kept, 1), lengths)
+        starts = batch.offsets[:-1].copy()
+        if self.where == "tail":
+            starts += lengths - kept
+        elif self.where == "random":
+            starts += (row_draws(keys) * (lengths - kept + 1)).astype(np.int64)
+        offsets = offsets_of(kept)
+        return select_points(batch, offsets, points_of_rows(starts, offsets))
+
+
+class Stride(Transform):
+    """Keeps the points `[start::every]`, counted from 0. A row too short for any keeps its last."""
+
+    def __init__(self, every: int, start: int = 0) -> None:
+        self.every = whole_number("every", every)
+        self.start = whole_number("start", start, 0)
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        lengths = batch.lengths
+        first = np.minimum(self.start, np.maximum(lengths - 1, 0))
+        kept = -((first - lengths) // self.every)
+        offsets = offsets_of(kept)
+        steps = points_of_rows(np.zeros(len(batch), np.int64), offsets)
+        points = np.repeat(batch.offsets[:-1] + first, kept) + steps * self.every
+        return select_points(batch, offsets, points)

@@ -1,0 +1,104 @@
+"""Columns derived from positions: the steps between points, and Web Mercator coordinates."""
+
+import math
+
+import numpy as np
+
+from trajfeed.shards.errors import MissingColumnError
+from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.columns import NO_TIME, Array, Ints
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.stream.tokenizers.positions import (
+    POSITIONS,
+    UNITS_PER_DEGREE,
+    has_positions,
+    mercator_y,
+    positions,
+)
+from trajfeed.stream.transforms.base import Transform, choice
+from trajfeed.stream.transforms.derived import times_of, with_column
+from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, sin_cos, unwrapped
+
+
+class Deltas(Transform):
+    """Adds each point's step from the "previous" point, or `to` the "next" one, as float64.
+
+    `dt` is in seconds, `distance` in ground metres (haversine) or by `unit`, `speed` their ratio,
+    and `bearing` the step's first heading in degrees clockwise from north, from 0 up to 360. Each
+    is 0 where undefined: at a row's end, or next to a missing value. Data without times gets only
+    `distance` and `bearing`, and data without positions only `dt`. Stored columns of these names
+    are replaced.
+    """
+
+    reads = POSITIONS | {"time"}
+
+    def __init__(self, to: str = "previous", *, unit: str = "metres") -> None:
+        self.to = choice("to", to, "previous", "next")
+        self.unit = choice("unit", unit, *UNITS)
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        offsets, shift = batch.offsets, int(self.to == "next")
+        added = {}
+        if "time" in point_columns_of(batch):
+            added["dt"] = _seconds(offsets, times_of(batch, "Deltas"), shift)
+        if has_positions(batch):
+            names, x, y = positions(batch, "Deltas")
+            on_sphere = names[0] == "lon" and self.unit != "mercator"
+            if names[0] == "lon" and not on_sphere:
+                x, y = unwrapped(offsets, x) * UNITS_PER_DEGREE, mercator_y(y)
+            added["distance"], bearing = _steps(offsets, x, y, shift, on_sphere)
+            if "dt" in added:
+                added["speed"] = np.zeros(len(x))
+                np.divide(added["distance"], added["dt"], added["speed"], where=added["dt"] > 0)
+            added["bearing"] = bearing
+        if not added:
+            raise MissingColumnError(
+                "Deltas needs the point column 'time', or 'lon' and 'lat', or 'x' and 'y', and "
+                "this data has none of them. Build the dataset with times or coordinates."
+            )
+        for name, values in added.items():
+            batch = with_column(batch, name, values)
+        return batch
+
+
+class Project(Transform):
+    """Adds Web Mercator `x` and `y` (R = 6,378,137). They are finite even at the poles."""
+
+    reads = frozenset(("lon", "lat"))
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        _, lon, lat = positions(batch, "Project", planar=False)
+        return with_column(with_column(batch, "x", lon * UNITS_PER_DEGREE), "y", mercator_y(lat))
+
+
+@kernel
+def _seconds(offsets: Ints, times: Ints, shift: int) -> Array:
+    seconds = np.zeros(len(times))
+    for row in range(len(offsets) - 1):
+        for i in range(offsets[row] + 1, offsets[row + 1]):
+            if times[i] != NO_TIME and times[i - 1] != NO_TIME:
+                seconds[i - shift] = (times[i] - times[i - 1]) / 1e6
+    return seconds
+
+
+@kernel
+def _steps(offsets: Ints, x: Array, y: Array, shift: int, on_sphere: bool) -> tuple[Array, Array]:
+    distances, bearings = np.zeros(len(x)), np.zeros(len(x))
+    for row in range(len(offsets) - 1):
+        for i in range(offsets[row] + 1, offsets[row + 1]):
+            east, north = x[i] - x[i - 1], y[i] - y[i - 1]
+            if on_sphere:
+                (sin, cos), cos_next = sin_cos(y[i - 1]), sin_cos(y[i])[1]
+                (sin_lon, cos_lon), (sin_lat, cos_lat) = sin_cos(east / 2), sin_cos(north / 2)
+                haversine = min(sin_lat**2 + cos * cos_next * sin_lon**2, 1.0)
+                distance = 2 * EARTH_RADIUS * angle(math.sqrt(haversine), math.sqrt(1 - haversine))
+                # In half angles, the usual formula loses no digits on short steps.
+                east = sin_lon * cos_lon * cos_next
+                north = sin_lat * cos_lat + sin * cos_next * sin_lon**2
+            else:
+                distance = math.sqrt(east * east + north * north)
+            if distance > 0 and math.isfinite(east + north):
+                bearing = math.degrees(math.atan2(east, north))
+                bearing += 360 * (bearing < 0)
+                distances[i - shift], bearings[i - shift] = distance, bearing * (bearing < 360)
+    return distances, bearings

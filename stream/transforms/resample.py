@@ -1,0 +1,197 @@
+"""Interpolating to a number of points, or to a time interval."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.model.batch import TrajectoryBatch, column_of, point_columns_of, replace
+from trajfeed.shards.model.columns import NO_TIME, Array, Column, Ints, Strings
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.units import whole_number
+from trajfeed.stream.transforms.base import Transform, column_names, finite
+from trajfeed.stream.transforms.derived import numbers_of, times_of
+from trajfeed.stream.transforms.sphere import short_turn, sin_cos
+
+_MOST_POINTS = 100_000_000
+
+
+class Resample(Transform):
+    """Interpolates each row to n `points`, evenly by index, or to one every `interval` seconds.
+
+    `points` keeps both ends. `interval` counts from the first time, up to the last at most.
+    Floats and `time` are linear. Longitude, `bearing` and the columns in `angles`, all in degrees,
+    go the short way round. Strings, booleans and integers are ids, and take the earlier point's
+    value; so do the columns in `ids`. Within 5° of a pole, a step of over 10° of longitude follows
+    the great circle.
+    """
+
+    def __init__(
+        self,
+        points: int | None = None,
+        interval: float | None = None,
+        *,
+        angles: str | Iterable[str] = (),
+        ids: str | Iterable[str] = (),
+    ) -> None:
+        if (points is None) == (interval is None):
+            raise UsageError("Resample needs either points= or interval= (seconds), and not both.")
+        self.points = None if points is None else whole_number("points", points)
+        self.interval = None if interval is None else finite("interval", interval, 1e-6)
+        self.angles, self.ids = column_names("angles", angles), column_names("ids", ids)
+        # Near a pole, either coordinate's result depends on the other.
+        timed = () if interval is None else ("time",)
+        self.reads = frozenset(("lon", "lat", *timed, *self.angles, *self.ids))
+
+    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        for name in self.ids:
+            column_of(batch, name)
+        for name in self.angles:
+            numbers_of(batch, name, "Resample(angles=)")
+        if self.points is not None:
+            offsets = offsets_of((batch.lengths > 0) * self.points)
+            before, shares = _by_index(batch.offsets, offsets)
+            times = None
+        else:
+            offsets, before, shares, times = self._by_interval(batch)
+        old = point_columns_of(batch)
+        new = {name: self._column(name, column, before, shares) for name, column in old.items()}
+        if times is not None:
+            new["time"] = times
+        if "lon" in old and "lat" in old:
+            lon, lat, new_lon, new_lat = (
+                np.asarray(columns[name], np.float64)
+                for columns in (old, new)
+                for name in ("lon", "lat")
+            )
+            _over_poles(lon, lat, before, shares, new_lon, new_lat)
+        return replace(batch, offsets=offsets, points=new)
+
+    def _by_interval(self, batch: TrajectoryBatch) -> tuple[Ints, Ints, Array, Ints]:
+        times = times_of(batch, "Resample(interval=)")
+        step = min((self.interval or 0) * 1e6, 2.0**62)
+        counts = _count_steps(batch.offsets, times, step)
+        if (counts < 0).any():
+            raise DataError(
+                f"Resample(interval=) needs a time for each point, in rising order, but trajectory "
+                f"{batch.index[counts.argmin()]} has one that is missing or goes back. Use "
+                "Resample(points=) for such data."
+            )
+        if counts.max(initial=0) > _MOST_POINTS:
+            raise UsageError(
+                f"An interval of {self.interval:g} seconds would give trajectory "
+                f"{batch.index[counts.argmax()]} {counts.max():,} points. Use a longer one."
+            )
+        offsets = offsets_of(counts)
+        return offsets, *_by_time(batch.offsets, offsets, times, step)
+
+    def _column(self, name: str, column: Column, before: Ints, shares: Array) -> Column:
+        if isinstance(column, Strings) or name in self.ids:
+            return column[before]
+        if name == "time":
+            return _times_between(column, before, shares)
+        circular = name in self.angles or name in ("lon", "bearing")
+        if column.dtype.kind != "f" and name not in self.angles:
+            return column[before]
+        lowest = -180.0 if name == "lon" else 0.0 if circular else math.nan
+        values = _between(np.asarray(column, np.float64), before, shares, lowest)
+        return values.astype(column.dtype, copy=False) if column.dtype.kind == "f" else values
+
+
+@kernel
+def _by_index(old: Ints, new: Ints) -> tuple[Ints, Array]:
+    """For each new point, the old one at or before it, and its share of the way to the next."""
+    before, shares = np.empty(new[-1], np.int64), np.empty(new[-1])
+    for row in range(len(old) - 1):
+        gaps, steps = old[row + 1] - old[row] - 1, max(new[row + 1] - new[row] - 1, 1)
+        for i in range(new[row + 1] - new[row]):
+            place = i * gaps / steps
+            before[new[row] + i], shares[new[row] + i] = old[row] + int(place), place - int(place)
+    return before, shares
+
+
+@kernel
+def _count_steps(offsets: Ints, times: Ints, step: float) -> Ints:
+    """How many points each row gets, or −1 if its times cannot be used."""
+    counts = np.zeros(len(offsets) - 1, np.int64)
+    for row in range(len(counts)):
+        start, stop = offsets[row], offsets[row + 1]
+        if start < stop:
+            usable = times[start] != NO_TIME
+            for i in range(start + 1, stop):
+                usable &= times[i] >= times[i - 1]
+            counts[row] = int((times[stop - 1] - times[start] + 0.25) / step) + 1 if usable else -1
+    return counts
+
+
+@kernel
+def _by_time(old: Ints, new: Ints, times: Ints, step: float) -> tuple[Ints, Array, Ints]:
+    before, shares = np.empty(new[-1], np.int64), np.zeros(new[-1])
+    moments = np.empty(new[-1], np.int64)
+    for row in range(len(old) - 1):
+        at, last = old[row], old[row + 1] - 1
+        for i in range(new[row], new[row + 1]):
+            moment = min(times[old[row]] + int(np.rint((i - new[row]) * step)), times[last])
+            while at < last and times[at + 1] <= moment and i > new[row]:
+                at += 1
+            before[i], moments[i] = at, moment
+            if moment > times[at]:
+                shares[i] = (moment - times[at]) / (times[at + 1] - times[at])
+    return before, shares, moments
+
+
+@kernel
+def _between(values: Array, before: Ints, shares: Array, lowest: float) -> Array:
+    """Linear, or circular unless `lowest` is NaN.
+
+    Angles come out in the turn that starts at `lowest`, or in the other usual one, −180 to 180 or
+    0 to 360, if their neighbours are written that way.
+    """
+    result = np.empty(len(before))
+    for i in range(len(before)):
+        a = values[before[i]]
+        if shares[i] == 0:
+            result[i] = a
+            continue
+        b = values[before[i] + 1]
+        if math.isnan(lowest) or abs(b - a) <= 180:
+            result[i] = a + (b - a) * shares[i]
+        else:
+            low = -180.0 if min(a, b) < 0 else 0.0 if max(a, b) > 180 else lowest
+            turned = (a + short_turn(b - a) * shares[i] - low) % 360
+            result[i] = low + (0.0 if turned == 360 else turned)
+    return result
+
+
+@kernel
+def _times_between(times: Ints, before: Ints, shares: Array) -> Ints:
+    result = np.empty(len(before), np.int64)
+    for i in range(len(before)):
+        a, b = times[before[i]], times[before[i] + (shares[i] > 0)]
+        missing = a == NO_TIME or b == NO_TIME
+        result[i] = NO_TIME if missing else a + int(np.rint((b - a) * shares[i]))
+    return result
+
+
+@kernel
+def _over_poles(
+    lon: Array, lat: Array, before: Ints, shares: Array, new_lon: Array, new_lat: Array
+) -> None:
+    """Redoes the points where a straight line in degrees would swing round a pole."""
+    for i in range(len(before)):
+        a, share = before[i], shares[i]
+        if not (abs(lat[a]) > 85 and share > 0 and lat[a] * lat[a + 1] > 85 * abs(lat[a])):
+            continue
+        if abs(short_turn(lon[a + 1] - lon[a])) > 10:
+            (sin_a, cos_a), (sin_b, cos_b) = sin_cos(lat[a]), sin_cos(lat[a + 1])
+            sin, cos = sin_cos(lon[a + 1] - lon[a])
+            chord = math.sqrt(
+                (cos_b * cos - cos_a) ** 2 + (cos_b * sin) ** 2 + (sin_b - sin_a) ** 2
+            )
+            arc = max(2 * math.asin(chord / 2), 1e-30)
+            of_a, of_b = math.sin((1 - share) * arc), math.sin(share * arc)
+            x, y = of_a * cos_a + of_b * cos_b * cos, of_b * cos_b * sin
+            new_lon[i] = short_turn(lon[a] + math.degrees(math.atan2(y, x)))
+            new_lat[i] = math.degrees(math.atan2(of_a * sin_a + of_b * sin_b, math.hypot(x, y)))
