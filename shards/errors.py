@@ -21,6 +21,10 @@ class NotFoundError(StorageError, FileNotFoundError):
     """A file, dataset or version that does not exist."""
 
 
+class DeniedError(StorageError, PermissionError):
+    """Storage that refuses these credentials."""
+
+
 class ConflictError(StorageError, FileExistsError):
     """An output that already exists, or that another writer published first."""
 

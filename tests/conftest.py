@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers.s3 import new_bucket, s3_server
+
 # Nothing in the tests may leave this machine or pick up a developer's own credentials.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -43,3 +45,22 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint):
+    """A fresh bucket on a real S3 server: its `url`, and the storage `options` that reach it."""
+    return new_bucket(s3_endpoint)
+
+
+@pytest.fixture(autouse=True)
+def _own_temporary_folder(tmp_path_factory, monkeypatch):
+    """Gives each test its own default cache, and leaves the developer's alone."""
+    folder = str(tmp_path_factory.mktemp("t"))
+    monkeypatch.setattr("trajfeed.shards.storage.cache.default_parent", lambda: folder)

@@ -1,0 +1,1 @@
+"""What a dataset knows of itself: manifests, block tables, and their versions."""

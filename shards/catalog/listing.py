@@ -1,0 +1,27 @@
+"""Finding the files that builds have left in a dataset's folder, published or not."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from trajfeed.shards.catalog.names import build_of
+from trajfeed.shards.storage.location import Entry, Location
+
+
+def list_built_files(location: Location) -> dict[str, Entry]:
+    """Every shard, block table and scratch file, by its path in the dataset."""
+    return {
+        f"{folder}/{name}": entry
+        for folder, is_file in location.list().items()
+        if not is_file
+        for name, entry in location.list(folder).items()
+        if entry and build_of(f"{folder}/{name}") is not None
+    }
+
+
+def remove_empty_folders(location: Location, removed: Iterable[str]) -> None:
+    """Remove the local folders that held nothing but the `removed` files."""
+    if location.is_local:
+        for folder in {os.path.dirname(name) for name in removed}:
+            with contextlib.suppress(OSError):
+                os.rmdir(os.path.join(location.path, folder))

@@ -1,0 +1,154 @@
+"""WebDataset tar shards: a trajectory is two members, and a block is a run of them.
+
+`KEY.npy` is a structured array of the float and timestamp point columns. `KEY.json` holds the
+other columns, whose nulls NumPy could not express.
+"""
+
+import io
+import json
+import tarfile
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.formats.contract import EncodedBlock, Layout
+from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, from_arrow, wrap_numbers
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.schema import TYPES, ColumnSpec
+
+_RECORD = tarfile.BLOCKSIZE
+_DTYPES = {"float32": "<f4", "float64": "<f8", "timestamp": "<M8[us]"}
+
+
+class TarFormat:
+    mappable = False
+
+    def writer(self, path: str, columns: Sequence[ColumnSpec]) -> "_Writer":
+        return _Writer(path, columns)
+
+    def parse_footer(self, footer: pa.Buffer) -> None:
+        """A tar file has none."""
+
+    def decode(self, block: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
+        data = np.frombuffer(block.data, np.uint8)
+        starts, ends = _members(data)
+        if not len(starts) or len(starts) % 2:
+            raise pa.ArrowInvalid("its members do not come in pairs")
+        arrays = {}
+        if wanted := [column for column in columns if _in_npy(column)]:
+            arrays.update(_read_npy(data, starts[1::2], ends[1::2], wanted))
+        if wanted := [column for column in columns if not _in_npy(column)]:
+            arrays.update(_read_json(_join(data, starts[::2], ends[::2]), wanted))
+        return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+class _Writer:
+    def __init__(self, path: str, columns: Sequence[ColumnSpec]) -> None:
+        self._file = open(path, "wb")  # noqa: SIM115
+        self._columns = columns
+        self._blocks: list[tuple[int, int]] = []
+        self._rows = 0
+
+    def add(self, block: pa.Table) -> None:
+        start = self._file.tell()
+        lists = block[next(c.name for c in self._columns if c.kind == "point")].chunk(0)
+        offsets = offsets_of(lists.value_lengths().to_numpy()).tolist()
+        numeric = [column for column in self._columns if _in_npy(column)]
+        points = np.empty(offsets[-1], [(c.name, _DTYPES[c.type]) for c in numeric])
+        for column in numeric:
+            points[column.name] = from_arrow(block[column.name].chunk(0).flatten())
+        others = {
+            c.name: block[c.name].cast(_json_type(c)).to_pylist()
+            for c in self._columns
+            if not _in_npy(c)
+        }
+        for row in range(len(block)):
+            text = json.dumps({k: v[row] for k, v in others.items()}, separators=(",", ":"))
+            self._member("json", text.encode() + b"\n")
+            array = io.BytesIO()
+            np.save(array, points[offsets[row] : offsets[row + 1]], allow_pickle=False)
+            self._member("npy", array.getvalue())
+            self._rows += 1
+        self._blocks.append((start, self._file.tell() - start))
+
+    def close(self) -> Layout:
+        with self._file:
+            self._file.write(bytes(2 * _RECORD))
+        return Layout(self._blocks, None)
+
+    def _member(self, suffix: str, data: bytes) -> None:
+        member = tarfile.TarInfo(f"{self._rows:09d}.{suffix}")
+        member.size = len(data)
+        self._file.write(member.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % _RECORD))
+
+
+def _in_npy(column: ColumnSpec) -> bool:
+    return column.kind == "point" and column.type in _DTYPES
+
+
+def _json_type(column: ColumnSpec) -> pa.DataType:
+    type = pa.int64() if column.type == "timestamp" else TYPES[column.type]
+    return pa.list_(type) if column.kind == "point" else type
+
+
+def _read_npy(
+    data: Array, starts: Ints, ends: Ints, columns: Sequence[ColumnSpec]
+) -> dict[str, pa.Array]:
+    dtype = np.load(io.BytesIO(data[starts[0] : ends[0]].tobytes()), allow_pickle=False).dtype
+    header = data[starts + 8] + 256 * data[starts + 9].astype(np.int64)
+    starts = np.minimum(starts + header + np.where(data[starts + 6] == 1, 10, 12), ends)
+    points = _join(data, starts, ends).view(dtype)
+    offsets = wrap_numbers(offsets_of((ends - starts) // dtype.itemsize).astype(np.int32))
+    arrays = {}
+    for column in columns:
+        values = np.ascontiguousarray(points[column.name])
+        if column.type == "timestamp":
+            times = values.view(np.int64)
+            known = pa.py_buffer(np.packbits(times != NO_TIME, bitorder="little"))
+            flat = pa.Array.from_buffers(TIMESTAMP, len(times), [known, pa.py_buffer(times)])
+        else:
+            flat = wrap_numbers(values)
+        arrays[column.name] = pa.ListArray.from_arrays(offsets, flat)
+    return arrays
+
+
+def _read_json(lines: Array, columns: Sequence[ColumnSpec]) -> dict[str, pa.Array]:
+    from pyarrow import json as arrow_json
+
+    schema = pa.schema([(column.name, _json_type(column)) for column in columns])
+    table = arrow_json.read_json(
+        pa.BufferReader(pa.py_buffer(lines)),
+        arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+        arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+    )
+    return {c.name: table[c.name].combine_chunks().cast(c.field.type) for c in columns}
+
+
+@kernel
+def _members(data: Array) -> tuple[Ints, Ints]:
+    """Where the bytes of each member start and end. A header has its size in octal at byte 124."""
+    starts, ends = np.empty((2, len(data) // _RECORD), np.int64)
+    count = position = 0
+    while position + _RECORD <= len(data):
+        size = 0
+        for digit in data[position + 124 : position + 135]:
+            size = 8 * size + (int(digit) & 7)
+        starts[count] = position + _RECORD
+        ends[count] = min(position + _RECORD + size, len(data))
+        count += 1
+        position += _RECORD + (size + _RECORD - 1) // _RECORD * _RECORD
+    return starts[:count], ends[:count]
+
+
+@kernel
+def _join(data: Array, starts: Ints, ends: Ints) -> Array:
+    joined = np.empty((ends - starts).sum(), np.uint8)
+    position = 0
+    for member in range(len(starts)):
+        source, target = data[starts[member] : ends[member]], joined[position:]
+        for i in range(len(source)):
+            target[i] = source[i]
+        position += len(source)
+    return joined

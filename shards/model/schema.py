@@ -1,0 +1,197 @@
+"""The column types that shards store, and how any Arrow table is brought to them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.model.columns import TIMESTAMP, view_numbers, wrap_numbers
+from trajfeed.shards.model.ragged import offsets_of
+
+TYPES = {
+    "bool": pa.bool_(),
+    **{name: pa.type_for_alias(name) for name in ("int8", "int16", "int32", "int64")},
+    **{name: pa.type_for_alias(name) for name in ("uint8", "uint16", "uint32", "uint64")},
+    "float32": pa.float32(),
+    "float64": pa.float64(),
+    "string": pa.string(),
+    "timestamp": TIMESTAMP,
+}
+COORDINATES = ("lon", "lat", "x", "y")
+WELL_KNOWN = {
+    **dict.fromkeys(COORDINATES, ("point", "float64")),
+    "time": ("point", "timestamp"),
+    "loc": ("point", "string"),
+    "id": ("trajectory", "string"),
+    "entity_id": ("trajectory", "string"),
+}
+ALIASES = {"seq": ("lon", "lat", "loc"), "ts_seq": ("time",)}
+"""TrajDL's columns, and the ones of ours that each may stand for."""
+MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3}
+MOST_POINTS = 50_000_000
+"""In one trajectory, and in one block."""
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """A stored column. `nulls` says that an integer or boolean column holds a null somewhere."""
+
+    name: str
+    kind: Literal["point", "trajectory"]
+    type: str
+    nulls: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.type}, a {self.kind})"
+
+    @property
+    def field(self) -> pa.Field:
+        if self.kind == "trajectory":
+            return pa.field(self.name, TYPES[self.type])
+        element = pa.field("element", TYPES[self.type], nullable=self.name not in COORDINATES)
+        return pa.field(self.name, pa.list_(element), nullable=False)
+
+
+def specs_of(schema: pa.Schema) -> tuple[ColumnSpec, ...]:
+    """The columns of a table that `conform` returned."""
+    names = {type: name for name, type in TYPES.items()}
+    return tuple(
+        ColumnSpec(field.name, "point", names[field.type.value_type])
+        if pa.types.is_list(field.type)
+        else ColumnSpec(field.name, "trajectory", names[field.type])
+        for field in schema
+    )
+
+
+def conform(table: pa.Table, time_unit: str = "us") -> pa.Table:
+    """`table`, one trajectory a row, in stored types. A `time` of numbers counts in `time_unit`.
+
+    A null list in one point column becomes a list of nulls. Rows may still be empty.
+    """
+    if len(set(table.column_names)) < table.num_columns:
+        raise DataError(f"Two columns have the same name: {', '.join(table.column_names)}.")
+    arrays = {name: _one_chunk(table[name]) for name in table.column_names}
+    if "seq" in arrays and _is_list(arrays["seq"].type) and not {"lon", "x", "loc"} & set(arrays):
+        arrays.update(_split_seq(arrays.pop("seq")))
+    if "ts_seq" in arrays and "time" not in arrays:
+        arrays["time"] = arrays.pop("ts_seq")
+    lists = {name: _lengths(array) for name, array in arrays.items() if _is_list(array.type)}
+    if not lists:
+        raise DataError(
+            f"None of the columns ({', '.join(arrays)}) holds lists, so the rows are not "
+            "trajectories. For a table with a point a row, use build."
+        )
+    lengths = np.maximum.reduce([np.zeros(len(table), np.int64), *lists.values()])
+    if lengths.max(initial=0) > MOST_POINTS:
+        raise DataError(f"A trajectory has {lengths.max():,} points; the limit is {MOST_POINTS:,}.")
+    offsets = wrap_numbers(offsets_of(lengths)).cast(pa.int32())
+    for name, array in arrays.items():
+        kind = "point" if name in lists else "trajectory"
+        if WELL_KNOWN.get(name, (kind,))[0] != kind:
+            raise DataError(
+                f"The name {name!r} is reserved for a {WELL_KNOWN[name][0]} column, but this is a "
+                f"{kind} column. Rename it."
+            )
+        values = _aligned(name, array, lists[name], lengths) if name in lists else array
+        values = _stored(name, values, time_unit)
+        arrays[name] = pa.ListArray.from_arrays(offsets, values) if name in lists else values
+    schema = pa.schema([(name, array.type) for name, array in arrays.items()])
+    schema = pa.schema([spec.field for spec in specs_of(schema)])
+    return pa.Table.from_arrays([arrays[f.name].cast(f.type) for f in schema], schema=schema)
+
+
+def guess_time_unit(table: pa.Table) -> str | None:
+    """The unit that puts a table's numeric times before the year 5000; None if it has none."""
+    name = next((n for n in ("time", "ts_seq") if n in table.column_names), None)
+    if name is None or not _is_list(table[name].type):
+        return None
+    values = _one_chunk(table[name]).flatten().drop_null()
+    if not len(values) or not _is_number(values.type):
+        return None
+    largest = np.nanmax(np.abs(view_numbers(values)))
+    return next((u for u, size in MICROSECONDS.items() if largest * float(size) < 1e17), "ns")
+
+
+def _one_chunk(chunks: pa.ChunkedArray) -> pa.Array:
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def _is_list(type: pa.DataType) -> bool:
+    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _is_number(type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type) or pa.types.is_floating(type))
+
+
+def _lengths(array: pa.Array) -> np.ndarray:
+    """The length of each list, -1 for a null one."""
+    import pyarrow.compute as pc
+
+    lengths = view_numbers(pc.list_value_length(array)).astype(np.int64)
+    return np.where(view_numbers(array.is_null()), -1, lengths) if array.null_count else lengths
+
+
+def _split_seq(seq: pa.Array) -> dict[str, pa.Array]:
+    points = seq.flatten()
+    if not _is_list(points.type):
+        return {"loc": seq}
+    if (_lengths(points) != 2).any():
+        raise DataError("Every point in column 'seq' must be a pair: longitude and latitude.")
+    offsets = wrap_numbers(offsets_of(np.maximum(_lengths(seq), 0))).cast(pa.int32())
+    numbers, first = points.flatten(), np.arange(0, 2 * len(points), 2)
+    return {
+        name: pa.ListArray.from_arrays(offsets, numbers.take(wrap_numbers(first + axis)))
+        for axis, name in enumerate(("lon", "lat"))
+    }
+
+
+def _aligned(name: str, array: pa.Array, own: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    """The flat values of a list column, one for each point."""
+    if len(wrong := np.flatnonzero((own != lengths) & (own >= 0))):
+        raise DataError(
+            f"Column {name!r} has {own[wrong[0]]} values in a trajectory of {lengths[wrong[0]]} "
+            "points. Every list column needs one value for each point."
+        )
+    if not array.null_count:
+        return array.flatten()
+    present = np.repeat(own >= 0, lengths)
+    return array.flatten().take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+
+def _stored(name: str, values: pa.Array, time_unit: str) -> pa.Array:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    type = values.type
+    try:
+        if name == "time" and _is_number(type):
+            values = _microseconds(values, time_unit)
+        if name in WELL_KNOWN:
+            target = TYPES[WELL_KNOWN[name][1]]
+        elif pa.types.is_timestamp(type) or pa.types.is_date(type):
+            target = TIMESTAMP
+        elif pa.types.is_decimal(type) or pa.types.is_float16(type):
+            target = pa.float64()
+        elif str(type) in ("large_string", "string_view", "null"):
+            target = pa.string()
+        else:
+            target = type
+        if target not in TYPES.values():
+            raise TypeError("shards hold numbers, booleans, strings and times")
+        values = values.cast(target, safe=not pa.types.is_timestamp(type))  # drops nanoseconds
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(
+            f"Column {name!r}, of type {type}, cannot be stored: {error}. Convert or drop it."
+        ) from None
+    return values.fill_null(np.nan) if name in COORDINATES and values.null_count else values
+
+
+def _microseconds(times: pa.Array, unit: str) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if pa.types.is_integer(times.type):
+        return times.cast(pa.int64()).cast(pa.timestamp(unit, "UTC")).cast(TIMESTAMP, unit != "ns")
+    scaled = pc.round(pc.multiply(times.cast(pa.float64()), float(MICROSECONDS[unit])))
+    return pc.if_else(pc.is_nan(scaled), None, scaled).cast(pa.int64())

@@ -1,0 +1,1 @@
+"""From a published dataset back to trajectories, a block at a time."""

@@ -1,0 +1,203 @@
+"""Where a dataset's blocks come from: its shards, or memory."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.catalog.block_table import BlockTable
+from trajfeed.shards.catalog.manifest import Manifest, Shard
+from trajfeed.shards.catalog.versions import naming_damage, read_block_table
+from trajfeed.shards.errors import DataError, NotFoundError
+from trajfeed.shards.formats import FORMATS
+from trajfeed.shards.formats.contract import EncodedBlock
+from trajfeed.shards.formats.foreign import decode_conformed
+from trajfeed.shards.model.batch import TrajectoryBatch, assemble, column_of, notes_of
+from trajfeed.shards.model.convert import batch_to_table, table_to_batch
+from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.storage.cache import Cache
+from trajfeed.shards.storage.checksum import Extent
+from trajfeed.shards.storage.counters import Counters
+from trajfeed.shards.storage.location import Location
+
+_DECODER_VERSION = 1
+"""Part of every cache key. Raise it when the same block would decode to other bytes."""
+_FOOTERS_KEPT = 128
+_REMOTE_READS_AT_ONCE = 8
+
+
+class Blocks(Protocol):
+    table: BlockTable
+    width: int
+    """How many blocks are worth reading at once."""
+
+    def read(
+        self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
+    ) -> TrajectoryBatch:
+        """One block. `shared` says that other processes of this node want it too."""
+
+    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
+        """One block in stored types, nulls included."""
+
+
+class StoredBlocks:
+    """One split of one version. Every byte is checked against its checksum before it is used."""
+
+    def __init__(self, location: Location, manifest: Manifest, split: str, cache: Cache) -> None:
+        self.location, self.cache = location, cache
+        self.shards = manifest.splits[split].shards
+        self.table = read_block_table(location, manifest.splits[split])
+        self._roots = {root: _open_root(root, location) for root in manifest.roots}
+        self._footers: dict[Shard, Any] = {}
+        is_local = all(self.home(shard).is_local for shard in self.shards)
+        self.width = 1 if is_local else _REMOTE_READS_AT_ONCE
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_footers": {}}
+
+    def home(self, shard: Shard) -> Location:
+        return self._roots[shard.root] if shard.root else self.location
+
+    def place(self, block: int) -> str:
+        shard = self.shards[self.table.shard[block]]
+        return f"{self.home(shard).describe(shard.path)}, block {self.table.group[block]},"
+
+    def read(
+        self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
+    ) -> TrajectoryBatch:
+        shard = self.shards[self.table.shard[block]]
+        ready = FORMATS[shard.format].mappable and not shard.time_unit
+        cached = not self.home(shard).is_local or (shared and not ready)
+        with naming_damage(self.place(block)):
+            if cached and self.cache.size:
+                table = self._through_cache(block, columns, counters)
+            else:
+                table = self.decode(block, columns, counters)
+            with_nulls = [column.name for column in columns if column.nulls]
+            batch = table_to_batch(table, int(self.table.first[block]), with_nulls)
+            size = self.table.rows[block], self.table.points[block]
+            if (len(batch), batch.num_points) != size or batch.lengths.min() < 1:
+                raise DataError("its rows and points are not those of the block table")
+        return batch
+
+    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
+        with naming_damage(self.place(block)):
+            table = self.decode(block, columns, Counters())
+            return table.cast(pa.schema([column.field for column in columns]))
+
+    def decode(self, block: int, columns: Sequence[ColumnSpec], counters: Counters) -> pa.Table:
+        shard, extent = self.shards[self.table.shard[block]], self.table.extent(block)
+        data = self._fetch(shard, extent, counters)
+        footer = self._footer(shard, counters)
+        encoded = EncodedBlock(data, extent.offset, int(self.table.group[block]), footer)
+        if shard.time_unit:
+            table = decode_conformed(shard.format, encoded, columns, shard.time_unit)
+        else:
+            table = FORMATS[shard.format].decode(encoded, columns)
+        table = table.select([column.name for column in columns])
+        for column, field in zip(columns, table.schema, strict=True):
+            if _plain_type(field.type) != _plain_type(column.field.type):
+                raise DataError(f"it holds {field.type} where the manifest has {column}")
+        return table
+
+    def _through_cache(
+        self, block: int, columns: Sequence[ColumnSpec], counters: Counters
+    ) -> pa.Table:
+        def decode() -> pa.Buffer:
+            table = self.decode(block, columns, counters).combine_chunks()
+            size = pa.MockOutputStream()
+            _serialize(table, size)
+            data = pa.allocate_buffer(size.size())
+            _serialize(table, pa.FixedSizeBufferWriter(data))
+            return data
+
+        unit = self.shards[self.table.shard[block]].time_unit
+        key = (_DECODER_VERSION, self.table.extent(block).checksum, unit, *map(str, columns))
+        data, hit = self.cache.get(repr(key), decode)
+        counters.cache_hits += hit
+        return pa.ipc.open_stream(data).read_all()
+
+    def _fetch(self, shard: Shard, extent: Extent, counters: Counters) -> pa.Buffer:
+        home = self.home(shard)
+        try:
+            if home.is_local and FORMATS[shard.format].mappable:
+                return home.map_extent(shard.path, extent, counters)
+            return pa.py_buffer(home.read_extent(shard.path, extent, counters))
+        except NotFoundError as error:
+            raise NotFoundError(
+                f"{error} This version of the dataset needs that shard: restore it or, if gc has "
+                "removed the version, open the dataset again."
+            ) from None
+
+    def _footer(self, shard: Shard, counters: Counters) -> Any:
+        if (extent := shard.footer) is None:
+            return None
+        if (footer := self._footers.get(shard)) is None:
+            with naming_damage(f"{self.home(shard).describe(shard.path)}, its footer,"):
+                if self.home(shard).is_local:
+                    data = self._fetch(shard, extent, counters)
+                else:
+                    key = f"footer {extent.checksum}"
+                    data, _ = self.cache.get(key, lambda: self._fetch(shard, extent, counters))
+                footer = FORMATS[shard.format].parse_footer(data)
+            if len(self._footers) >= _FOOTERS_KEPT:
+                self._footers = {}
+            self._footers[shard] = footer
+        return footer
+
+
+class HeldBlocks:
+    """Rows in memory, cut into the blocks that `table` describes."""
+
+    width = 1
+
+    def __init__(self, rows: TrajectoryBatch, table: BlockTable) -> None:
+        self.rows, self.table = rows, table
+
+    def read(
+        self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
+    ) -> TrajectoryBatch:
+        start, end = self.table.first[block : block + 2]
+        offsets = self.rows.offsets[start : end + 1]
+        spans = {"point": slice(offsets[0], offsets[-1]), "trajectory": slice(start, end)}
+        points, rows = (
+            {c.name: column_of(self.rows, c.name)[span] for c in columns if c.kind == kind}
+            for kind, span in spans.items()
+        )
+        index = np.arange(start, end)
+        return assemble(offsets - offsets[0], points, rows, index, notes=notes_of(self.rows))
+
+    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
+        return batch_to_table(self.read(block, columns, Counters()))
+
+
+def _serialize(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _plain_type(type: pa.DataType) -> tuple[bool, pa.DataType]:
+    """Whether `type` is a list, and the type of its values, dictionary-encoded or not."""
+    is_list = pa.types.is_list(type)
+    values = type.value_type if is_list else type
+    return is_list, values.value_type if pa.types.is_dictionary(values) else values
+
+
+def _open_root(root: str, dataset: Location) -> Location:
+    """The place of indexed files. A remote manifest may not steer us to local files, nor send
+    this dataset's credentials to another kind of storage or another web server."""
+    home = Location(root, dataset.options, dataset.retry)
+    ours, theirs = dataset.address, home.address
+    if "::" in root or (home.is_local and not dataset.is_local):
+        raise DataError(
+            f"The manifest of {dataset.name} points to files in {home.name}. A remote dataset may "
+            "not reach local files; index them into a local folder."
+        )
+    same_host = not ours.is_http or ours.path.split("/")[0] == theirs.path.split("/")[0]
+    if ours.protocol == theirs.protocol and same_host:
+        home.address = dataclasses.replace(theirs, user=ours.user, query=ours.query)
+    elif not dataset.is_local:
+        home.options = {}
+    return home

@@ -1,0 +1,1 @@
+"""From trajectories to a published dataset: shuffle, cut into blocks, write shards, publish."""

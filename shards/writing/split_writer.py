@@ -1,0 +1,128 @@
+"""Writing the shards of one split."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.catalog.names import shard_stem
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.formats import FORMATS
+from trajfeed.shards.formats.contract import ShardWriter
+from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.storage.local import move_into_place
+from trajfeed.shards.storage.location import Location
+from trajfeed.shards.units import parse_size
+from trajfeed.shards.writing.intake import admit
+from trajfeed.shards.writing.settings import WriteSettings
+from trajfeed.shards.writing.shuffle import Shuffle
+from trajfeed.shards.writing.survey import Survey, lengths_of
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how one build writes. `columns` are those of the dataset that it appends to."""
+
+    location: Location
+    build: str
+    settings: WriteSettings
+    columns: tuple[ColumnSpec, ...]
+
+
+class SplitWriter:
+    """Takes tables with one trajectory a row; `finish` returns what `Draft.publish` needs."""
+
+    def __init__(self, target: Target, split: str, progress: Progress = silent) -> None:
+        if not isinstance(split, str) or not split:
+            raise UsageError(f"A split needs a name, such as 'train', not {split!r}.")
+        self._location, self._settings, self._progress = target.location, target.settings, progress
+        self._stem = shard_stem(split, target.build)
+        self._survey = Survey(split, target.columns)
+        self._shuffle = Shuffle(self._settings.seed, parse_size(self._settings.memory_limit))
+        self._written = 0
+        self._pending: list[pa.Table] = []
+        self._pending_points = 0
+        self._shard: _OpenShard | None = None
+
+    def add(self, table: pa.Table, time_unit: str = "us") -> None:
+        if not len(table):
+            return
+        table = admit(table, self._survey, time_unit)
+        (self._shuffle.add if self._settings.shuffle else self._cut)(table)
+
+    def finish(self) -> Survey:
+        for table in self._shuffle.drain():
+            self._cut(table)
+            stage = f"Writing {self._survey.split}"
+            self._progress(stage, self._written, self._survey.admitted)
+        self._write_block()
+        self._close_shard()
+        return self._survey
+
+    def _cut(self, table: pa.Table) -> None:
+        offsets, start = offsets_of(lengths_of(table)), 0
+        while start < len(table):
+            full = offsets[start] + self._settings.block_points - self._pending_points
+            end = min(int(np.searchsorted(offsets, full)), len(table))
+            points = int(offsets[end] - offsets[start])
+            if self._pending_points + points > MOST_POINTS:  # the last row needs its own block
+                end -= 1
+                points = int(offsets[end] - offsets[start])
+                full = offsets[end]
+            self._pending.append(table.slice(start, end - start))
+            self._pending_points += points
+            if offsets[end] >= full:
+                self._write_block()
+            start = end
+
+    def _write_block(self) -> None:
+        if not self._pending:
+            return
+        block = pa.concat_tables(self._pending).combine_chunks()
+        self._pending, self._pending_points = [], 0
+        name = f"{self._stem}-{len(self._survey.shards):05d}.{self._settings.format}"
+        with self._location.explaining("write", name):
+            self._shard = self._shard or _OpenShard(self._location, name, self._survey.columns)
+            self._shard.add(block)
+        self._written += len(block)
+        if self._shard.points >= self._settings.shard_points:
+            self._close_shard()
+
+    def _close_shard(self) -> None:
+        shard, self._shard = self._shard, None
+        if shard:
+            with self._location.explaining("write", shard.name):
+                shard.close(self._survey)
+
+
+class _OpenShard:
+    """A shard grows in a local scratch file, and takes its name only when it is whole."""
+
+    def __init__(self, location: Location, name: str, columns: tuple[ColumnSpec, ...]) -> None:
+        self.name, self.points = name, 0
+        self._location, self._format = location, name.rpartition(".")[2]
+        self._lengths: list[Array] = []
+        self._folder = None if location.is_local else tempfile.TemporaryDirectory("", "trajfeed-")
+        self._scratch = os.path.join(self._folder.name if self._folder else location.path, name)
+        self._scratch += ".tmp"
+        os.makedirs(os.path.dirname(self._scratch), exist_ok=True)
+        self._writer: ShardWriter = FORMATS[self._format].writer(self._scratch, columns)
+
+    def add(self, block: pa.Table) -> None:
+        self._writer.add(block)
+        self._lengths.append(lengths_of(block))
+        self.points += int(self._lengths[-1].sum())
+
+    def close(self, survey: Survey) -> None:
+        layout = self._writer.close()
+        survey.add_shard(self._scratch, layout, self._lengths, path=self.name, format=self._format)
+        if self._folder:
+            with self._folder:
+                self._location.upload(self._scratch, self.name)
+        else:
+            move_into_place(self._scratch, self._scratch.removesuffix(".tmp"))

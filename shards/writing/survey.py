@@ -1,0 +1,140 @@
+"""What the manifest and the block table record of the blocks that go into a split."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from trajfeed.shards.catalog.block_table import block_row
+from trajfeed.shards.catalog.manifest import LARGEST_EXTENT, Shard
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.formats.contract import Layout
+from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow, view_numbers
+from trajfeed.shards.model.schema import COORDINATES, ColumnSpec, specs_of
+from trajfeed.shards.model.trajectory import position_columns
+from trajfeed.shards.storage.checksum import Extent, checksum
+
+Bounds = dict[str, tuple[float, float]]
+
+
+@dataclass
+class Survey:
+    """Shards that are written but not yet published. It can be pickled, to leave a worker."""
+
+    split: str
+    columns: tuple[ColumnSpec, ...] = ()
+    bounds: Bounds = field(default_factory=dict)
+    shards: list[Shard] = field(default_factory=list)
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+    admitted: int = 0
+
+    @property
+    def trajectories(self) -> int:
+        return sum(block["trajectories"] for block in self.blocks)
+
+    @property
+    def points(self) -> int:
+        return sum(block["points"] for block in self.blocks)
+
+    def inspect(self, table: pa.Table) -> Array:
+        """Check conformed rows and note their columns, nulls and bounds; returns their lengths."""
+        columns = []
+        for column in specs_of(table.schema):
+            values = table[column.name].combine_chunks()
+            values = values.flatten() if column.kind == "point" else values
+            nulls = bool(values.null_count) and ("int" in column.type or column.type == "bool")
+            columns.append(dataclasses.replace(column, nulls=nulls))
+            if column.name in (*COORDINATES, "time"):
+                self.bounds = join_bounds(self.bounds, _bounds(column.name, values))
+        if not position_columns(table.column_names):
+            raise DataError(
+                "Trajectories need the point columns lon and lat, or x and y, or loc. "
+                f"These have: {', '.join(table.column_names)}."
+            )
+        self.columns = join_columns(self.columns, columns)
+        return lengths_of(table)
+
+    def add_shard(self, file: str, layout: Layout, lengths: Sequence[Array], **shard: Any) -> None:
+        """Checksum the finished local `file`, whose blocks hold trajectories of these `lengths`."""
+        used = [group for group, rows in enumerate(lengths) if len(rows)]
+        ranges = [layout.blocks[group] for group in used] + (
+            [layout.footer] if layout.footer else []
+        )
+        with open(file, "rb") as source:
+            size = source.seek(0, 2)
+            extents = [_extent(source, *span) for span in ranges]
+            frame = xxhash.xxh3_128()
+            for offset, length in gaps(size, ranges):
+                source.seek(offset)
+                frame.update(source.read(length))
+        for group, extent in zip(used, extents, strict=False):
+            self.blocks.append(block_row(len(self.shards), group, extent, lengths[group]))
+        footer = extents[-1] if layout.footer else None
+        self.shards.append(
+            Shard(size=size, footer=footer, frame_checksum=frame.hexdigest(), **shard)
+        )
+
+
+def gaps(size: int, ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The (offset, size) ranges of a file of `size` bytes that none of `ranges` covers."""
+    found, position = [], 0
+    for offset, length in [*sorted(ranges), (size, 0)]:
+        if offset > position:
+            found.append((position, offset - position))
+        position = max(position, offset + length)
+    return found
+
+
+def lengths_of(table: pa.Table) -> Array:
+    lists = next(column for column in table.columns if pa.types.is_list(column.type))
+    return np.concatenate([np.diff(view_numbers(chunk.offsets)) for chunk in lists.chunks])
+
+
+def join_bounds(first: Mapping[str, Any], second: Mapping[str, Any]) -> Bounds:
+    both = {name: [*first.get(name, ()), *second.get(name, ())] for name in {**first, **second}}
+    return {name: (min(values), max(values)) for name, values in both.items()}
+
+
+def join_columns(known: Sequence[ColumnSpec], new: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:
+    """The columns of data made of both. They must agree in all but order and nulls."""
+    if not known:
+        return tuple(new)
+    before, after = set(map(str, known)), set(map(str, new))
+    if before != after:
+        raise DataError(
+            "All trajectories of a dataset need the same columns. The earlier ones have "
+            f"{', '.join(sorted(before - after)) or 'nothing'} where these have "
+            f"{', '.join(sorted(after - before)) or 'nothing'}. Make them agree, or write these "
+            "to a dataset of their own."
+        )
+    with_nulls = {column.name for column in (*known, *new) if column.nulls}
+    return tuple(dataclasses.replace(c, nulls=c.name in with_nulls) for c in known)
+
+
+def _bounds(name: str, values: pa.Array) -> Bounds:
+    numbers = np.asarray(from_arrow(values))
+    if name == "time" and values.null_count:
+        numbers = numbers[numbers != NO_TIME]
+    if not len(numbers) or np.isnan(low := np.fmin.reduce(numbers).item()):
+        return {}
+    high = np.fmax.reduce(numbers).item()
+    worst = max(low, high, key=abs)
+    if np.isinf(worst):
+        raise DataError(f"Column {name!r} holds {worst}. Use NaN for an unknown position.")
+    if name == "lat" and abs(worst) > 90:
+        raise DataError(
+            f"Latitude {worst} is beyond ±90. Points are (longitude, latitude): are they swapped? "
+            "For coordinates that are not degrees, use the columns x and y (planar=True)."
+        )
+    return {name: (low, high)}
+
+
+def _extent(source: BinaryIO, offset: int, size: int) -> Extent:
+    if size > LARGEST_EXTENT:
+        raise DataError(f"A block takes {size:,} bytes; the limit is {LARGEST_EXTENT:,}.")
+    source.seek(offset)
+    return Extent(offset, size, checksum(source.read(size)))

@@ -1,0 +1,47 @@
+"""`write`: trajectories that a program already has, to a dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.storage.address import Url
+from trajfeed.shards.writing.draft import Draft
+from trajfeed.shards.writing.intake import tables_of
+from trajfeed.shards.writing.settings import WriteSettings
+from trajfeed.shards.writing.split_writer import SplitWriter
+
+
+def write(
+    items: Any,
+    url: Url,
+    *,
+    format: str = "parquet",
+    split: str = "train",
+    shuffle: bool = True,
+    seed: int = 0,
+    append: bool = False,
+    overwrite: bool = False,
+    block_points: int = WriteSettings.block_points,
+    shard_points: int = WriteSettings.shard_points,
+    memory_limit: int | str = WriteSettings.memory_limit,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+) -> int:
+    """Store `items`, with all their columns, as one split of the dataset at `url`.
+
+    `items` is a `Dataset`, or any iterable of `Trajectory`, `LocSeq` and `TrajectoryBatch`, or
+    one or many Arrow tables with a trajectory a row, whose list columns are the point columns.
+    They are read once, in bounded memory: past `memory_limit` the shuffle spills to the temporary
+    folder. An existing dataset needs `append` (which also adds a split) or `overwrite`. Nothing is
+    visible until all is written. Returns the number of the version that was published.
+    """
+    settings = WriteSettings(
+        format, shuffle, seed, append, overwrite, block_points, shard_points, memory_limit
+    )
+    with Draft(url, settings, storage_options) as draft:
+        writer = SplitWriter(draft.target, split, progress)
+        count = 0
+        for table, time_unit in tables_of(items):
+            writer.add(table, time_unit)
+            progress("Reading trajectories", count := count + len(table), None)
+        return draft.publish([writer.finish()]).version
