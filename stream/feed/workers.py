@@ -1,0 +1,115 @@
+"""The loader's workers: a DataLoader whose sampler hands out (leg, step) tickets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.storage.counters import Counters
+from trajfeed.stream.feed.feeder import Feeder
+from trajfeed.stream.feed.pipeline import Pipeline
+from trajfeed.stream.plan.course import Leg
+
+_STREAM_SETTINGS = {
+    "batch_size": "batch_size",
+    "batch_sampler": "batch_size",
+    "shuffle": "shuffle",
+    "sampler": "rank and world_size",
+    "drop_last": "drop_last",
+    "collate_fn": "collate",
+}
+_COUNTED = ("bytes", "requests", "retries", "cache_hits")
+
+
+class Workers:
+    """Makes batches in `num_workers` processes, or with none in this one."""
+
+    def __init__(self, pipeline: Pipeline, options: Mapping[str, Any]) -> None:
+        for name in _STREAM_SETTINGS.keys() & options.keys():
+            if options[name] is not None:
+                raise UsageError(
+                    f"StreamLoader takes no {name}: the stream makes whole batches. "
+                    f"Pass {_STREAM_SETTINGS[name]} to the TrajectoryStream."
+                )
+        if not options.get("in_order", True):
+            raise UsageError("in_order=False would make steps uncountable, and a resume wrong.")
+        self._pipeline, self._options = pipeline, options
+        self._tickets = _Tickets()
+        settings = {
+            "persistent_workers": options["num_workers"] > 0,
+            "generator": torch.Generator(),  # or each iter() would draw from the global one
+            **options,
+            "batch_size": None, "sampler": self._tickets, "collate_fn": _as_it_is,
+        }
+        self._loader = DataLoader(_Desk(pipeline), **settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, (self._pipeline, self._options)
+
+    def batches(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
+        if not self._loader.num_workers:
+            yield from self._here(leg, steps, counters)
+            return
+        if self._tickets.leg is None:
+            self._pipeline.load_kernels()
+        self._tickets.leg, self._tickets.steps = leg, steps
+        for batch, counts in self._loader:
+            for name, count in zip(_COUNTED, counts, strict=False):
+                setattr(counters, name, getattr(counters, name) + count)
+            yield batch
+
+    def _here(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
+        feeder = Feeder(self._pipeline, counters)
+        batches = (feeder.batch(leg, step) for step in steps)
+        try:
+            if self._loader.pin_memory:
+                pinning = {"pin_memory": True, "generator": self._loader.generator}
+                batches = DataLoader(_Made(batches), None, collate_fn=_as_it_is, **pinning)  # type: ignore[assignment]
+            yield from batches
+        finally:
+            feeder.close()
+
+
+class _Tickets(Sampler[tuple[Leg, int]]):
+    leg: Leg | None = None
+    steps = range(0)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([] if self.leg is None else ((self.leg, step) for step in self.steps))
+
+
+class _Desk(Dataset[Any]):
+    """In a worker: turns a ticket into its batch, with what reading has cost since the last."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._counters, self._reported = Counters(), Counters()
+        self._feeder: Feeder | None = None
+
+    def __getitem__(self, ticket: tuple[Leg, int]) -> tuple[Any, list[int]]:
+        if self._feeder is None:
+            info = get_worker_info()
+            assert info is not None
+            self._feeder = Feeder(self._pipeline, self._counters, info.id, info.num_workers)
+        batch = self._feeder.batch(*ticket)
+        if self._counters == self._reported:
+            return batch, []
+        before, self._reported = self._reported, replace(self._counters)
+        return batch, [getattr(self._reported, name) - getattr(before, name) for name in _COUNTED]
+
+
+class _Made(torch.utils.data.IterableDataset[Any]):
+    """Batches that only need a DataLoader to pin them."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._batches = batches
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._batches
+
+
+def _as_it_is(item: Any) -> Any:
+    return item

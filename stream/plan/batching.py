@@ -1,0 +1,82 @@
+"""The settings that decide an epoch's batches."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trajfeed.shards.catalog.histogram import EDGES
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.columns import Ints
+from trajfeed.shards.units import whole_number
+
+
+@dataclass(frozen=True)
+class Batching:
+    """See `TrajectoryStream` for what each one means."""
+
+    batch_size: int | None = None
+    max_points: int | None = None
+    planned_length: Callable[[int], float] | None = None
+    shuffle: bool = True
+    bucket: bool = True
+    drop_last: bool = False
+    seed: int = 0
+    window_points: int = 4_000_000
+
+    def __post_init__(self) -> None:
+        if self.batch_size is None and self.max_points is None:
+            raise UsageError("Pass batch_size (trajectories a batch), max_points, or both.")
+        # Plain Python values, so that a saved state is JSON whatever the caller passed.
+        for name in ("batch_size", "max_points"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        object.__setattr__(self, "seed", whole_number("seed", self.seed, None))
+        object.__setattr__(self, "window_points", whole_number("window_points", self.window_points))
+        for name in ("shuffle", "bucket", "drop_last"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
+        if self.max_points and not self.bucket:
+            raise UsageError(
+                "max_points needs bucket=True: the number of steps can be known only for sorted "
+                "rows. Use batch_size with bucket=False."
+            )
+        if self.max_points and self.drop_last:
+            raise UsageError(
+                "max_points cannot go with drop_last=True: its batches have no one size to fall "
+                "short of. All ranks take the same steps without drop_last."
+            )
+        if self.planned_length is not None and not callable(self.planned_length):
+            raise UsageError(
+                "planned_length must be a function of the stored length, such as "
+                f"lambda n: min(n, 128), not {self.planned_length!r}."
+            )
+
+    def caps(self, histogram: Ints) -> Ints:
+        """For each bin of lengths, how many such rows fit in a batch; 1 for an empty bin."""
+        caps = np.ones(len(EDGES), np.int64)
+        most = min(self.batch_size or 2**62, 2**62)
+        previous = (0, 0)
+        for bin in np.flatnonzero(histogram):
+            if self.max_points is None:
+                caps[bin] = most
+                continue
+            stored = int(EDGES[bin])
+            planned = self._planned(stored)
+            if planned < previous[1]:
+                raise UsageError(
+                    f"planned_length must never fall, but gives {previous[1]} for {previous[0]} "
+                    f"points and {planned} for {stored}."
+                )
+            previous = stored, planned
+            caps[bin] = min(most, max(1, self.max_points // planned))
+        return caps
+
+    def _planned(self, stored: int) -> int:
+        planned = self.planned_length(stored) if self.planned_length else stored
+        try:
+            if planned >= 0:
+                return max(1, math.ceil(planned))  # a transform leaves every row a point
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise UsageError(f"planned_length({stored}) must be a length, not {planned!r}.")

@@ -1,0 +1,60 @@
+"""The epoch in shared memory, where the persistent workers of a plain DataLoader can see it."""
+
+import ctypes
+import os
+import weakref
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawValue
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+
+class _Cell(ctypes.Structure):
+    _fields_ = (("epoch", ctypes.c_int64), ("settings", ctypes.c_int64), ("used", ctypes.c_bool))
+
+
+class SharedEpoch:
+    """A process shares it with its workers, but not with ranks that were started from it.
+
+    `cell.settings` counts the calls of `set`; `cell.used` says that a whole pass was made since.
+    """
+
+    def __init__(self, epoch: int = 0, settings: int = 0, used: bool = False) -> None:
+        self.cell: Any = RawValue(_Cell, epoch, settings, used)
+        self._owner = os.getpid()
+        _living.add(self)
+
+    def set(self, epoch: int) -> None:
+        self._make_own()
+        self.cell.epoch, self.cell.used = epoch, False
+        self.cell.settings += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        if get_spawning_popen() is None:  # a copy, not a child process
+            return {"values": self._values()}
+        self._make_own()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "values" in state:
+            SharedEpoch.__init__(self, *state["values"])
+        else:
+            vars(self).update(state)
+            _living.add(self)
+
+    def _values(self) -> tuple[int, int, bool]:
+        return self.cell.epoch, self.cell.settings, self.cell.used
+
+    def _make_own(self) -> None:
+        if self._owner != os.getpid() and get_worker_info() is None:
+            SharedEpoch.__init__(self, *self._values())
+
+
+def _before_fork() -> None:
+    for shared in list(_living):
+        shared._make_own()
+
+
+_living: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()
+os.register_at_fork(before=_before_fork)

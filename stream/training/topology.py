@@ -1,0 +1,54 @@
+"""Which rank this process is, of how many."""
+
+import os
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.units import whole_number
+
+
+class Topology:
+    """Looks the answer up whenever it is asked: a process group may start after the stream."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        if (rank is None) != (world_size is None):
+            raise UsageError("Pass both rank and world_size, or neither.")
+        self._given = None if rank is None else _checked(rank, world_size)
+        self._parents: tuple[int, int] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group, so it takes its parent's answer along.
+        return {"_given": self._given, "_parents": _from_process_group()}
+
+    def find(self) -> tuple[int, int]:
+        """The rank and the world size."""
+        inherited = self._parents if get_worker_info() else None
+        return self._given or _from_process_group() or inherited or _from_environment()
+
+
+def _from_process_group() -> tuple[int, int] | None:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return None
+
+
+def _from_environment() -> tuple[int, int]:
+    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    if rank is None and world_size is None:
+        return 0, 1
+    if not (rank and world_size and rank.strip().isdigit() and world_size.strip().isdigit()):
+        raise UsageError(
+            f"The environment has RANK={rank} and WORLD_SIZE={world_size}, but both must be "
+            "numbers, or both unset. Mend them, or pass rank= and world_size= to the stream."
+        )
+    return _checked(int(rank), int(world_size))
+
+
+def _checked(rank: object, world_size: object) -> tuple[int, int]:
+    pair = whole_number("rank", rank, 0), whole_number("world_size", world_size)
+    if pair[0] >= pair[1]:
+        raise UsageError(f"rank must be below world_size, but they are {rank} and {world_size}.")
+    return pair
