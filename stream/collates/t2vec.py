@@ -6,7 +6,7 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch, keys_of, point_columns_of, replace
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.shards.model.keys import fold
+from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.collates.base import Collate, Names, tensor_batch
 from trajfeed.stream.collates.padding import Padding, unpadded
@@ -14,12 +14,15 @@ from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.tokenizers.grid_tokenizer import GridTokenizer
 from trajfeed.stream.tokenizers.positions import positions
 from trajfeed.stream.tokenizers.runs import NO_VALUE
-from trajfeed.stream.transforms.base import FIRST_VIEW
+from trajfeed.stream.transforms.base import AFTER_BUILT_IN, DISTORT, DOWNSAMPLE, FIRST_VIEW
 from trajfeed.stream.transforms.chain import Steps
-from trajfeed.stream.transforms.distort import Distort
-from trajfeed.stream.transforms.downsample import Downsample
+from trajfeed.stream.transforms.distort import Distort, movers, on_map, ring
+from trajfeed.stream.transforms.downsample import Downsample, survivors
+from trajfeed.stream.transforms.rates import pick
 from trajfeed.stream.transforms.tokenize import Tokenize
 
+_DROP_RATES, _MOVE_RATES = np.array([0, 0.2, 0.4, 0.5, 0.6]), np.array([0, 0.2, 0.4, 0.6])
+_RADIUS = 50.0
 _NONE = -1
 
 
@@ -47,8 +50,8 @@ class T2VecCollate(Collate):
             )
         super().__init__(columns, transform, tokenizer.reads)
         self.tokenizer, self.views = tokenizer, whole_number("views", views)
-        self._downsample = Downsample([0, 0.2, 0.4, 0.5, 0.6])
-        self._distort = Distort([0, 0.2, 0.4, 0.6], 50, unit="mercator")
+        self._downsample = Downsample(_DROP_RATES)
+        self._distort = Distort(_MOVE_RATES, _RADIUS, unit="mercator")
         self._tokenize = Tokenize(tokenizer, "token" if tokenizer.cold == "nearest" else "cell")
 
     def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
@@ -58,8 +61,7 @@ class T2VecCollate(Collate):
         planar, pad = tokenizer.grid.planar, tokenizer.pad
         _, x, y = positions(batch, "T2VecCollate", planar)
         tokens, runs = tokenizer._encode_points(x, y, by_cell)
-        every = np.arange(len(tokens))
-        target, _ = _rows(batch.offsets, every, tokens, runs, tokenizer.bos, tokenizer.eos, pad)
+        target, _ = _rows(batch.offsets, None, tokens, runs, tokenizer.bos, tokenizer.eos, pad)
 
         if any(name == "token" or name in point_columns_of(batch) for name in self.columns):
             noisy = self._tokenize(self._distort._apply(self._downsample(batch), planar))
@@ -68,10 +70,7 @@ class T2VecCollate(Collate):
             return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
 
         # The same result, but only the points that move are gathered and looked up again.
-        thinned, offsets, kept = self._downsample._choose(batch)
-        _, moved, bits = self._distort._choose(thinned, offsets)
-        moved = kept.take(moved)
-        x, y = self._distort._move(x.take(moved), y.take(moved), bits, planar)
+        offsets, kept, moved, x, y = _perturb(batch.offsets, keys_of(batch), x, y, planar)
         tokens[moved], runs[moved] = tokenizer._encode_points(x, y, by_cell)
         src, lengths = _rows(offsets, kept, tokens, runs, _NONE, _NONE, pad)
         passed = {name: unpadded(batch, name) for name in self.columns}
@@ -85,19 +84,44 @@ def _repeated(batch: TrajectoryBatch, views: int) -> TrajectoryBatch:
 
 
 @kernel
+def _perturb(
+    offsets: Ints, keys: Keys, x: Array, y: Array, planar: bool
+) -> tuple[Ints, Ints, Ints, Array, Array]:
+    """The offsets and positions of the points that stay; those that move, and where to.
+
+    These are the kernels of `Downsample` and `Distort` with their keys, in one call from Python.
+    """
+    drawn = fold(keys, DOWNSAMPLE)
+    offsets, kept = survivors(offsets, drawn, pick(_DROP_RATES, drawn), False, True)
+    drawn = fold(fold(keys, AFTER_BUILT_IN), DISTORT)
+    moved, bits = movers(offsets, drawn, pick(_MOVE_RATES, drawn))
+    east, north = ring(bits, _RADIUS)
+    new_x, new_y = np.empty(len(moved)), np.empty(len(moved))
+    for i in range(len(moved)):
+        moved[i] = point = kept[np.uint64(moved[i])]
+        new_x[i], new_y[i] = x[np.uint64(point)], y[np.uint64(point)]
+        if planar:
+            new_x[i], new_y[i] = new_x[i] + east[i], new_y[i] + north[i]
+    if not planar:
+        new_x, new_y = on_map(new_x, new_y, east, north, 2 * _RADIUS)
+    return offsets, kept, moved, new_x, new_y
+
+
+@kernel
 def _rows(
-    offsets: Ints, points: Ints, tokens: Ints, runs: Ints, bos: int, eos: int, pad: int
+    offsets: Ints, points: Ints | None, tokens: Ints, runs: Ints, bos: int, eos: int, pad: int
 ) -> tuple[Array, Ints]:
-    """The tokens at `points` with runs collapsed, as padded rows, and the rows' lengths."""
+    """The tokens at `points` (None: all) with runs collapsed, as padded rows; and their lengths."""
     lengths = np.empty(len(offsets) - 1, np.int64)
-    flat = np.empty(len(points) + 2 * len(lengths) + 1, np.int64)
+    flat = np.empty(offsets[-1] + 2 * len(lengths) + 1, np.int64)
     count, width = 0, 0
     for row in range(len(lengths)):
         start, previous = count, NO_VALUE
         flat[count] = bos
         count += bos != _NONE
         for i in range(offsets[row], offsets[row + 1]):
-            point = np.uint64(points[np.uint64(i)])
+            # An unsigned index saves the test for a negative one.
+            point = np.uint64(i if points is None else points[np.uint64(i)])
             run = runs[point]
             flat[np.uint64(count)] = tokens[point]
             count += run != previous
@@ -106,11 +130,9 @@ def _rows(
         count += eos != _NONE
         lengths[row] = count - start
         width = max(width, count - start)
-    padded = np.empty((len(lengths), width), np.int64)
+    padded = np.full((len(lengths), width), pad, np.int64)
     start = 0
     for row in range(len(lengths)):
-        for i in range(width):
-            padded[row, i] = pad
         for i in range(lengths[row]):
             padded[row, i] = flat[np.uint64(start + i)]
         start += lengths[row]

@@ -1,10 +1,10 @@
 """Rectangular cells over a box."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev, polynomial
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import Array, Ints
@@ -16,7 +16,9 @@ from trajfeed.stream.tokenizers.positions import (
     mercator_y,
 )
 
-_DEGREES_PER_PIECE, _MOST_PIECES = 0.003, 16_384
+_DEGREE = 7
+_UNSURE = -2
+_WHOLE, _WHOLE_BITS = 1.5 * 2.0**52, 0x4338 << 48  # a float whose last bit is worth 1, and its bits
 
 
 class Grid:
@@ -44,15 +46,13 @@ class Grid:
             )
         self.columns, self.rows = max(1, math.ceil(width)), max(1, math.ceil(height))
         self._box = np.array([west, south, east, north, scale, *self._corner, *self.cell_size])
+        self._curve = self._fit_rows()
 
     def __len__(self) -> int:
         return self.columns * self.rows
 
     def __repr__(self) -> str:
         return f"Grid({self.columns} columns, {self.rows} rows, bbox={self.bbox})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_pieces"}
 
     @property
     def ground_size(self) -> tuple[float, float]:
@@ -77,25 +77,28 @@ class Grid:
         return np.stack([x, y], axis=-1)
 
     def _locate(self, x: Array, y: Array) -> Ints:
-        return _cells(x, y, self._box, self._pieces, self.columns, self.rows)
+        return _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
 
-    @cached_property
-    def _pieces(self) -> Array:
-        """The map from latitude to row as straight pieces: each one's start, rise and error bound.
+    def _fit_rows(self) -> Array:
+        """A polynomial from latitude, as ±1 over the box, to row; last, a bound on its error.
 
-        Projecting a point costs more than all else in tokenizing it. The pieces settle the row of
-        nearly every point; only one that lies within the bound of an edge is projected.
+        Projecting a point costs far more than the rest of tokenizing it. This settles the row of
+        any point that is not within the bound of an edge: nearly all, in a box up to a continent.
         """
-        if self.planar:
-            return np.empty((0, 3))
         _, south, _, north = self.bbox
-        count = min(math.ceil((north - south) / _DEGREES_PER_PIECE), _MOST_PIECES)
-        knots = south + (north - south) / count * np.arange(count + 2)
-        rows = (mercator_y(knots) - self._corner[1]) / self.cell_size[1]
-        steepest = np.radians(np.minimum(np.maximum(abs(knots[:-1]), abs(knots[1:])), 90))
-        bend = np.tan(steepest) / np.cos(steepest) * math.radians((north - south) / count) ** 2 / 8
-        error = (bend + 1e-13 / np.cos(steepest)) * MERCATOR_RADIUS / self.cell_size[1]
-        return np.column_stack([rows[:-1], np.diff(rows), error])
+
+        def rows(places: Array) -> Any:
+            y = south + (places + 1) * ((north - south) / 2)
+            return ((y if self.planar else mercator_y(y)) - self._corner[1]) / self.cell_size[1]
+
+        curve = np.zeros(_DEGREE + 2)
+        fitted = chebyshev.cheb2poly(chebyshev.chebinterpolate(rows, _DEGREE))
+        curve[: len(fitted)] = fitted
+        places = np.linspace(-1, 1, 257)
+        error = abs(polynomial.polyval(places, curve[:-1]) - rows(places)).max()
+        rounding = 1e-13 * (abs(self._corner[1]) / self.cell_size[1] + self.rows)
+        curve[-1] = 2 * error + rounding if len(self) < 2**50 else math.inf
+        return curve
 
 
 def checked_cell_size(cell_size: Any) -> tuple[float, float]:
@@ -132,29 +135,37 @@ def _numbers(value: Any) -> Array:
 
 
 @kernel
-def _cells(xs: Array, ys: Array, box: Array, pieces: Array, columns: int, rows: int) -> Ints:
-    west, south, east, north, scale = box[0], box[1], box[2], box[3], box[4]
-    left, bottom, width, height = box[5], box[6], box[7], box[8]
-    planar = len(pieces) == 0
-    per_degree = (len(pieces) - 1) / (north - south)
+def _cells(
+    xs: Array, ys: Array, box: Array, curve: Array, columns: int, rows: int, planar: bool
+) -> Ints:
+    west, south, east, north, scale, left, bottom, width, height = box
+    c0, c1, c2, c3, c4, c5, c6, c7, error = curve
+    stretch = 2 / (north - south)
     cells = np.empty(len(xs), np.int64)
-    for i in range(len(xs)):
+    unsure = 0
+    for i in range(len(xs)):  # no branch, call or cast, so that it does several points at once
         x, y = xs[i], ys[i]
+        u = (y - south) * stretch - 1
+        square = u * u
+        high = c4 + u * c5 + square * (c6 + u * c7)
+        near = c0 + u * c1 + square * (c2 + u * c3 + square * high)
+        row, column = np.floor(near), np.floor((x * scale - left) / width)
+        sure = (west <= x) & (x < east) & (south <= y) & (y < north) & (column < columns)
+        sure &= abs(near - row - 0.5) < 0.5 - error
+        cell = row * columns + column if sure else _UNSURE
+        cells[i] = np.float64(cell + _WHOLE).view(np.int64) - _WHOLE_BITS
+        unsure += not sure
+    i = -1
+    for _ in range(unsure):
+        i += 1
+        while cells[i] != _UNSURE:
+            i += 1
+        x, y, cells[i] = xs[i], ys[i], -1
         if not planar and not west <= x < east:
             x += 360 if x < west else -360
-        if not (west <= x < east and south <= y < north):
-            cells[i] = -1
-            continue
-        if planar:
-            row = int((y - bottom) / height)
-        else:
-            along = (y - south) * per_degree
-            piece = np.uint32(int(along))
-            near = pieces[piece, 0] + pieces[piece, 1] * (along - piece)
-            row = int(near)
-            if abs(near - row - 0.5) > 0.5 - pieces[piece, 2]:
-                exact = MERCATOR_RADIUS * math.asinh(math.tan(math.radians(min(y, 90.0))))
-                row = max(int((exact - bottom) / height), 0)
-        column = int((x * scale - left) / width)
-        cells[i] = min(row, rows - 1) * columns + min(column, columns - 1)
+        if west <= x < east and south <= y < north:
+            if not planar:
+                y = MERCATOR_RADIUS * math.asinh(math.tan(math.radians(min(y, 90.0))))
+            up, across = max(int((y - bottom) / height), 0), int((x * scale - left) / width)
+            cells[i] = min(up, rows - 1) * columns + min(across, columns - 1)
     return cells

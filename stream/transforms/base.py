@@ -13,8 +13,10 @@ from trajfeed.shards.model.trajectory import Item
 
 Choice = TypeVar("Choice")
 
-# Numbers that are folded into a row's key. Each kind of random transform has one of 2 to 15.
-_AFTER_BUILT_IN, AFTER_FUNCTION, FIRST_VIEW = 0, 1, 16
+# Numbers that are folded into a row's key. Changing one changes the noise of saved runs.
+AFTER_BUILT_IN, AFTER_FUNCTION = 0, 1
+DOWNSAMPLE, DISTORT, CROP, ONE_OF, MASK = 2, 3, 4, 5, 6
+FIRST_VIEW = 64
 
 
 class Transform:
@@ -69,7 +71,7 @@ def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch
     the same as the chain `[a, b]`, wherever the calls are made. Counter 0 of a key draws the row's
     rate, counter 1 anything else that is drawn once a row, and counter 2 + i point i.
     """
-    return fold(keys_of(batch), kind), fold_keys(batch, _AFTER_BUILT_IN)
+    return fold(keys_of(batch), kind), fold_keys(batch, AFTER_BUILT_IN)
 
 
 def choice(name: str, value: Choice, *allowed: object) -> Choice:

@@ -16,7 +16,7 @@ from trajfeed.shards.model.columns import Strings
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import draw_each, key_of
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.transforms.base import Transform, finite, has_keys, spend_keys
+from trajfeed.stream.transforms.base import ONE_OF, Transform, finite, has_keys, spend_keys
 from trajfeed.stream.transforms.chain import Chain, Steps, columns_read, in_order
 from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import row_draws
@@ -43,7 +43,7 @@ class OneOf(Transform):
         self.reads = columns_read(*self.transforms)
 
     def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        keys, batch = spend_keys(batch, 5)
+        keys, batch = spend_keys(batch, ONE_OF)
         edges = np.cumsum(self.weights)
         picks = np.searchsorted(edges / edges[-1], row_draws(keys), "right")
         parts = []

@@ -6,7 +6,7 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch, select_points
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.transforms.base import Transform, choice, spend_keys
+from trajfeed.stream.transforms.base import CROP, Transform, choice, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, row_draws
 
 
@@ -27,7 +27,7 @@ class Crop(Transform):
         self.where = choice("where", where, "random", "head", "tail")
 
     def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        keys, batch = spend_keys(batch, 4)
+        keys, batch = spend_keys(batch, CROP)
         kept = lengths = batch.lengths
         if self.fraction is not None:
             kept = (self.fraction.of_rows(batch.offsets, keys) * lengths).astype(np.int64)

@@ -9,7 +9,7 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
 from trajfeed.stream.tokenizers.positions import MERCATOR_RADIUS, POSITIONS, positions
-from trajfeed.stream.transforms.base import Transform, choice, finite, spend_keys
+from trajfeed.stream.transforms.base import DISTORT, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike
 from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
 
@@ -35,27 +35,22 @@ class Distort(Transform):
 
     def _apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
         names, x, y = positions(batch, "Distort", planar)
-        batch, moved, bits = self._choose(batch, batch.offsets)
+        keys, batch = spend_keys(batch, DISTORT)
+        moved, bits = movers(batch.offsets, keys, self.rate.of_rows(batch.offsets, keys))
+        east, north = (ring if self.law == "ring" else _gaussian)(bits, self.radius)
         x, y = x.copy(), y.copy()
-        x[moved], y[moved] = self._move(x[moved], y[moved], bits, names[0] == "x")
+        if names[0] == "x":
+            x[moved], y[moved] = x[moved] + east, y[moved] + north
+        elif self.unit == "mercator":
+            x[moved], y[moved] = on_map(x[moved], y[moved], east, north, 2 * self.radius)
+        elif self.radius:
+            x[moved], y[moved] = _on_ground(x[moved], y[moved], east, north)
         return replace(batch, points={**point_columns_of(batch), names[0]: x, names[1]: y})
-
-    def _choose(self, batch: TrajectoryBatch, offsets: Ints) -> tuple[TrajectoryBatch, Ints, Keys]:
-        """`batch` with its next keys, the flat positions that move, and random bits for each."""
-        keys, batch = spend_keys(batch, 3)
-        return batch, *_movers(offsets, keys, self.rate.of_rows(offsets, keys))
-
-    def _move(self, x: Array, y: Array, bits: Keys, planar: bool) -> tuple[Array, Array]:
-        east, north = (_ring if self.law == "ring" else _gaussian)(bits, self.radius)
-        if planar:
-            return x + east, y + north
-        if not self.radius:
-            return x, y
-        return (_on_map if self.unit == "mercator" else _on_ground)(x, y, east, north)
 
 
 @kernel
-def _movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
+def movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
+    """The flat positions of the points that move, and random bits for each."""
     moved = np.empty(offsets[-1] + 1, np.int64)
     bits = np.empty(offsets[-1] + 1, np.uint64)
     count = np.uint64(0)
@@ -69,10 +64,11 @@ def _movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
 
 
 @kernel
-def _ring(bits: Keys, radius: float) -> tuple[Array, Array]:
+def ring(bits: Keys, radius: float) -> tuple[Array, Array]:
+    """How far east and north each point goes."""
     east, north = np.empty(len(bits)), np.empty(len(bits))
     for i in range(len(bits)):
-        sin, cos = sin_cos(float(np.uint32(bits[i])) * (360 / 2**32))
+        sin, cos = sin_cos(float(np.int32(bits[i])) * (360 / 2**32))
         east[i], north[i] = radius * sin, radius * cos
     return east, north
 
@@ -91,15 +87,21 @@ def _gaussian(bits: Keys, sd: float) -> tuple[Array, Array]:
 
 
 @kernel
-def _on_map(lon: Array, lat: Array, east: Array, north: Array) -> tuple[Array, Array]:
-    """Points shifted by Mercator units, without projecting there and back."""
+def on_map(lon: Array, lat: Array, east: Array, north: Array, reach: float) -> tuple[Array, Array]:
+    """Points shifted by at most `reach` Mercator units, without projecting there and back."""
     new_lon, new_lat = np.empty(len(lon)), np.empty(len(lon))
     for i in range(len(lon)):
-        half = north[i] * (0.5 / MERCATOR_RADIUS)
-        tanh = half - half * half * half * (1 / 3) if abs(half) < 1e-4 else math.tanh(half)
-        sin, cos = sin_cos(lat[i])
-        new_lat[i] = lat[i] + angle(tanh * cos, 1 + tanh * sin) * (360 / math.pi)
         new_lon[i] = _turned(lon[i], east[i] * (1 / MERCATOR_RADIUS))
+    if reach > 2e-4 * MERCATOR_RADIUS:
+        for i in range(len(lon)):
+            (sin, cos), tanh = sin_cos(lat[i]), math.tanh(north[i] * (0.5 / MERCATOR_RADIUS))
+            new_lat[i] = lat[i] + angle(tanh * cos, 1 + tanh * sin) * (360 / math.pi)
+    else:  # the same by series, several points at once
+        for i in range(len(lon)):
+            (sin, cos), half = sin_cos(lat[i]), north[i] * (0.5 / MERCATOR_RADIUS)
+            tanh = half - half * half * half * (1 / 3)
+            tan = tanh * cos / (1 + tanh * sin)
+            new_lat[i] = lat[i] + (tan - tan * tan * tan * (1 / 3)) * (360 / math.pi)
     return new_lon, new_lat
 
 

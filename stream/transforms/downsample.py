@@ -6,7 +6,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch, select_points
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
-from trajfeed.stream.transforms.base import Transform, spend_keys
+from trajfeed.stream.transforms.base import DOWNSAMPLE, Transform, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike
 
 
@@ -22,19 +22,17 @@ class Downsample(Transform):
         self.exact, self.keep_ends = bool(exact), bool(keep_ends)
 
     def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        return select_points(*self._choose(batch))
-
-    def _choose(self, batch: TrajectoryBatch) -> tuple[TrajectoryBatch, Ints, Ints]:
-        """`batch` with its next keys, and the offsets and flat positions of what stays."""
-        keys, batch = spend_keys(batch, 2)
+        keys, batch = spend_keys(batch, DOWNSAMPLE)
         rates = self.rate.of_rows(batch.offsets, keys)
-        return batch, *_survivors(batch.offsets, keys, rates, self.exact, self.keep_ends)
+        kept = survivors(batch.offsets, keys, rates, self.exact, self.keep_ends)
+        return select_points(batch, *kept)
 
 
 @kernel
-def _survivors(
+def survivors(
     offsets: Ints, keys: Keys, rates: Array, exact: bool, keep_ends: bool
 ) -> tuple[Ints, Ints]:
+    """The offsets and flat positions of the points that stay."""
     kept = np.empty(len(offsets), np.int64)
     points = np.empty(offsets[-1] + 1, np.int64)
     kept[0] = count = 0

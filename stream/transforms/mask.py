@@ -7,7 +7,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
-from trajfeed.stream.transforms.base import Transform, choice, finite, spend_keys
+from trajfeed.stream.transforms.base import MASK, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import Rate, RateLike
 
@@ -31,7 +31,7 @@ class Mask(Transform):
             raise UsageError("Mask(where='tail') masks one run at the end. Leave span out.")
 
     def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        keys, batch = spend_keys(batch, 6)
+        keys, batch = spend_keys(batch, MASK)
         offsets, rates = batch.offsets, self.rate.of_rows(batch.offsets, keys)
         if self.where == "tail":
             first = offsets[1:] - (rates * batch.lengths).astype(np.int64)

@@ -25,7 +25,7 @@ class Rate:
     def of_rows(self, offsets: Ints, keys: Keys) -> Array:
         """One rate for each row."""
         if not callable(self._given):
-            return _pick(self._given, keys)
+            return pick(self._given, keys)
         rates = self._checked(self._given(np.diff(offsets)), "returned")
         if rates.shape not in ((), keys.shape):
             raise UsageError(
@@ -58,7 +58,8 @@ class Rate:
 
 
 @kernel
-def _pick(choices: Array, keys: Keys) -> Array:
+def pick(choices: Array, keys: Keys) -> Array:
+    """One of `choices` for each row."""
     picked = np.empty(len(keys))
     for row in range(len(keys)):
         picked[row] = choices[int(uniform(keys[row], 0) * len(choices))]

@@ -11,24 +11,27 @@ UNITS = ("metres", "meters", "mercator")
 EARTH_RADIUS = 6_371_008.8
 """The mean radius in metres, for all distances on the ground."""
 
-_STEPS = 256
-_QUARTER = np.array([math.sin(math.tau * i / _STEPS) for i in range(_STEPS // 4 + 1)])
-_HALF = np.concatenate([_QUARTER, _QUARTER[-2:0:-1]])  # mirrored, so that cos 90° is exactly 0
-_SINES = np.concatenate([_HALF, -_HALF])
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8))
+_COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(9))
 
 
 @kernel
 def sin_cos(degrees: float) -> tuple[float, float]:
-    """The sine and cosine: a table's nearest entry, turned by a short series."""
-    if not abs(degrees) < 1e9:
-        return math.nan, math.nan
-    step = np.rint(degrees * (_STEPS / 360))
-    rest = (degrees - step * (360 / _STEPS)) * (math.pi / 180)
-    square = rest * rest
-    sin_rest = rest + rest * square * (square * (1 / 120) - 1 / 6)
-    cos_rest = 1 + square * (square * (1 / 24 - square * (1 / 720)) - 1 / 2)
-    sin, cos = _SINES[int(step) & (_STEPS - 1)], _SINES[(int(step) + _STEPS // 4) & (_STEPS - 1)]
-    return sin * cos_rest + cos * sin_rest, cos * cos_rest - sin * sin_rest
+    """The sine and cosine, by series from the nearest right angle, where they are exact.
+
+    There is no branch and no table, so a loop that calls this can do several points at once.
+    """
+    quarters = np.rint(degrees * (1 / 90))
+    rest = (degrees - 90 * quarters) * (math.pi / 180)
+    z = rest * rest
+    zz = z * z
+    sin = _SIN[3] + z * _SIN[4] + zz * (_SIN[5] + z * _SIN[6] + zz * _SIN[7])
+    sin = rest + rest * z * (_SIN[1] + z * _SIN[2] + zz * sin)
+    cos = _COS[3] + z * _COS[4] + zz * (_COS[5] + z * _COS[6] + zz * (_COS[7] + z * _COS[8]))
+    cos = 1 + z * (_COS[1] + z * _COS[2] + zz * cos)
+    quarters -= 4 * np.rint(quarters * 0.25)
+    cos_turn, sin_turn = 1 - abs(quarters), quarters * (2 - abs(quarters))
+    return sin * cos_turn + cos * sin_turn, cos * cos_turn - sin * sin_turn
 
 
 @kernel
@@ -44,7 +47,7 @@ def angle(y: float, x: float) -> float:
 @kernel
 def short_turn(degrees: float) -> float:
     """The same angle within ±180."""
-    return degrees if abs(degrees) <= 180 else (degrees + 180) % 360 - 180
+    return float(degrees - 360 * np.rint(degrees / 360))
 
 
 @kernel
