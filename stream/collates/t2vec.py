@@ -71,7 +71,7 @@ class T2VecCollate(Collate):
 
         # The same result, but only the points that move are gathered and looked up again.
         offsets, kept, moved, x, y = _perturb(batch.offsets, keys_of(batch), x, y, planar)
-        tokens[moved], runs[moved] = tokenizer._encode_points(x, y, by_cell)
+        _put(moved, tokens, runs, *tokenizer._encode_points(x, y, by_cell))
         src, lengths = _rows(offsets, kept, tokens, runs, _NONE, _NONE, pad)
         passed = {name: unpadded(batch, name) for name in self.columns}
         return tensor_batch(batch, lengths, {"src": src, "target": target}, passed)
@@ -105,6 +105,12 @@ def _perturb(
     if not planar:
         new_x, new_y = on_map(new_x, new_y, east, north, 2 * _RADIUS)
     return offsets, kept, moved, new_x, new_y
+
+
+@kernel
+def _put(points: Ints, tokens: Ints, runs: Ints, new_tokens: Ints, new_runs: Ints) -> None:
+    for i in range(len(points)):
+        tokens[np.uint64(points[i])], runs[np.uint64(points[i])] = new_tokens[i], new_runs[i]
 
 
 @kernel

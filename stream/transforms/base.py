@@ -69,7 +69,7 @@ def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch
 
     That batch has new keys, so a key records the place in the chain by itself: `b(a(batch))` is
     the same as the chain `[a, b]`, wherever the calls are made. Counter 0 of a key draws the row's
-    rate, counter 1 anything else that is drawn once a row, and counter 2 + i point i.
+    rate, counter 1 anything else that is drawn once a row, and the rest are for its points.
     """
     return fold(keys_of(batch), kind), fold_keys(batch, AFTER_BUILT_IN)
 

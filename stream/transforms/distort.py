@@ -10,7 +10,7 @@ from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
 from trajfeed.stream.tokenizers.positions import MERCATOR_RADIUS, POSITIONS, positions
 from trajfeed.stream.transforms.base import DISTORT, Transform, choice, finite, spend_keys
-from trajfeed.stream.transforms.rates import Rate, RateLike
+from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
 
 
@@ -53,13 +53,14 @@ def movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
     """The flat positions of the points that move, and random bits for each."""
     moved = np.empty(offsets[-1] + 1, np.int64)
     bits = np.empty(offsets[-1] + 1, np.uint64)
-    count = np.uint64(0)
+    count = 0
     for row in range(len(keys)):
-        start, key, limit = offsets[row], keys[row], np.uint64(rates[row] * 2.0**32)
-        for i in range(offsets[row + 1] - start if limit else 0):
-            drawn = draw(key, 2 + i)  # its high half decides, and its low half is the direction
-            moved[count], bits[count] = start + i, drawn
-            count += np.uint64(drawn >> np.uint64(32) < limit)
+        if rates[row] > 0:
+            first, start, key = count, offsets[row], keys[row]
+            count = sample_run(moved, count, start, offsets[row + 1] - start, key, rates[row])
+            where_to = draw(key, 1)
+            for i in range(count - first):
+                bits[np.uint64(first + i)] = draw(where_to, i)
     return moved[:count], bits[:count]
 
 

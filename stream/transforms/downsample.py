@@ -7,7 +7,7 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
 from trajfeed.stream.transforms.base import DOWNSAMPLE, Transform, spend_keys
-from trajfeed.stream.transforms.rates import Rate, RateLike
+from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
 
 class Downsample(Transform):
@@ -43,7 +43,6 @@ def survivors(
         if keep_ends and n > 0:
             points[count] = start
             count += 1
-        # Each point is written always and counted sometimes: a random branch costs more.
         if exact:
             to_drop = int(rate * n)
             for i in range(first, last):
@@ -51,10 +50,8 @@ def survivors(
                 points[np.uint64(count)] = start + i
                 count += 1 - dropped
                 to_drop -= dropped
-        else:
-            for i in range(first, last):
-                points[np.uint64(count)] = start + i
-                count += uniform(key, 2 + i) >= rate
+        elif first < last:
+            count = sample_run(points, count, start + first, last - first, key, 1 - rate)
         if keep_ends and n > 1:
             points[count] = start + n - 1
             count += 1
