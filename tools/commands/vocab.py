@@ -1,0 +1,126 @@
+"""`trajfeed vocab`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trajfeed.shards import UsageError, open_dataset
+from trajfeed.tools.display import printable, show_progress
+from trajfeed.tools.new_file import Overwrite, new_file
+from trajfeed.tools.options import StorageOptions, Url, Version, storage_options
+
+if TYPE_CHECKING:
+    from trajfeed.stream.tokenizers.grid import Grid
+
+
+def vocab(
+    url: Url,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The JSON file or URL to write.")
+    ],
+    split: Annotated[
+        list[str] | None,
+        typer.Option(help="A split to count. May be repeated. Default: train, or the only one."),
+    ] = None,
+    cell_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE|X,Y", help="A grid's cells, in Web Mercator units. Default: 100."
+        ),
+    ] = None,
+    bbox: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MIN_LON,MIN_LAT,MAX_LON,MAX_LAT", help="A grid's box. Default: all the data."
+        ),
+    ] = None,
+    cold: Annotated[
+        str | None,
+        typer.Option(metavar="unk|nearest", help="What a cell outside the vocabulary gives."),
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(help="Count this column's values, such as loc or entity_id.")
+    ] = None,
+    specials: Annotated[
+        bool, typer.Option(help="Add bos, eos, unk, mask and pad. Class labels need none.")
+    ] = True,
+    min_count: Annotated[
+        int, typer.Option(min=0, help="Leave out what has fewer points. 0 keeps every cell.")
+    ] = 1,
+    max_size: Annotated[
+        int | None, typer.Option(min=1, help="Keep only this many, besides the special tokens.")
+    ] = None,
+    overwrite: Overwrite = False,
+    version: Version = None,
+    storage_option: StorageOptions = None,
+) -> None:
+    """Fit a tokenizer in one pass, save it, and report its coverage.
+
+    Data with a loc column gets a vocabulary of its locations, and other data a grid. --cell-size,
+    --bbox or --cold asks for a grid, and --column for the values of a column.
+    """
+    given = {"cell_size": _numbers("--cell-size", cell_size), "bbox": _numbers("--bbox", bbox)}
+    grid: dict[str, Any] = {k: v for k, v in {**given, "cold": cold}.items() if v is not None}
+    if grid and column:
+        raise UsageError(
+            "--column cannot go with --cell-size, --bbox or --cold, which make a grid."
+        )
+    options = storage_options(storage_option)
+    datasets = [
+        open_dataset(url, name, version=version, storage_options=options)
+        for name in dict.fromkeys(split or []) or [None]
+    ]
+    if not (grid or column) and "loc" in datasets[0].point_columns:
+        column = "loc"
+    if not (column or specials):
+        raise UsageError("A grid always has special tokens. Use --no-specials with --column.")
+    target = new_file(output, options, overwrite)
+
+    from trajfeed.stream import GridTokenizer, LocSeqTokenizer
+
+    tokenizer: GridTokenizer | LocSeqTokenizer
+    with show_progress() as progress:
+        limits: dict[str, Any] = {
+            "min_count": min_count,
+            "max_size": max_size,
+            "progress": progress,
+        }
+        if column:
+            tokenizer = LocSeqTokenizer.build(datasets, column=column, specials=specials, **limits)
+        else:
+            tokenizer = GridTokenizer.build(datasets, **grid, **limits)
+    tokenizer.save(output, storage_options=options)
+
+    per_row = column in datasets[0].trajectory_columns
+    total = sum(len(dataset) if per_row else dataset.num_points for dataset in datasets)
+    covered, kept = int(tokenizer.counts.sum()), len(tokenizer.counts)
+    what = f"values of {column}" if column else "cells"
+    lines = [
+        f"Saved a {type(tokenizer).__name__} to {target.name}",
+        f"Tokens:    {len(tokenizer):,} ({kept:,} {what} and {len(tokenizer) - kept} special)",
+        *(_describe(tokenizer.grid) if isinstance(tokenizer, GridTokenizer) else ()),
+        f"Coverage:  {covered / total:.1%}: {covered:,} of the {total:,} "
+        f"{'trajectories' if per_row else 'points'} in {', '.join(str(d.split) for d in datasets)}",
+    ]
+    print("\n".join(map(printable, lines)))
+
+
+def _describe(grid: "Grid") -> list[str]:
+    size = "{:g} × {:g}".format(*grid.cell_size)
+    if not grid.planar:
+        size += " Mercator units, {:,.1f} × {:,.1f} m on the ground".format(*grid.ground_size)
+    return [
+        f"Grid:      {len(grid):,} cells, in {grid.columns:,} columns and {grid.rows:,} rows",
+        f"Box:       {', '.join(f'{edge:.10g}' for edge in grid.bbox)}",
+        f"Cell size: {size}",
+    ]
+
+
+def _numbers(flag: str, text: str | None) -> float | list[float] | None:
+    if text is None:
+        return None
+    try:
+        numbers = [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise UsageError(f"{flag} takes numbers, separated by commas, not {text!r}.") from None
+    return numbers[0] if len(numbers) == 1 else numbers

@@ -1,0 +1,1 @@
+"""What `trajfeed plot` reads, and how it draws that."""
