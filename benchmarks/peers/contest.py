@@ -1,0 +1,185 @@
+"""Runs contenders side by side: stores their data, checks what they deliver, and times them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import trajfeed.shards
+from benchmarks import measure
+from benchmarks.measure import Figures
+from benchmarks.peers.contract import Task
+from benchmarks.peers.environments import REQUIREMENTS, InstallError, python_for
+
+HERE = Path(__file__).resolve().parent
+
+# No peer may look for updates, report usage or fetch anything while it runs.
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+class ContestError(Exception):
+    """A contender that crashed, or that delivered something other than the job's rows."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    module: str  # a file of this folder
+    peer: str | None = None  # its environment; None is this one
+    variant: str = ""
+    share: float = 1.0  # of the job's rows, to keep a slow peer's passes short
+    shuffles: bool = True
+    workers: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    rows: list[int]  # the fingerprint that each row must have, in stored order
+    work: Path
+
+
+def contest(job: Job, contenders: Sequence[Contender], cores: int, passes: int) -> Figures:
+    """Each contender's figures by name. `speedup` is the first one's rate over its own."""
+    figures: Figures = {}
+    entrants: dict[str, _Entrant] = {}
+    with measure.pinned(cores), contextlib.ExitStack() as stack:
+        for contender in contenders:
+            print(f"{job.source.stem}, {cores} core(s): {contender.name}", file=sys.stderr)
+            try:
+                entrant = stack.enter_context(contextlib.closing(_Entrant(contender, job, cores)))
+            except InstallError as error:
+                figures[contender.name] = {"not_installed": str(error)}
+                continue
+            entrant.store()
+            figures[contender.name] = entrant.check()  # this is also the warm-up epoch
+            entrants[contender.name] = entrant
+        timers = {name: partial(entrant.ask, "time") for name, entrant in entrants.items()}
+        timings = measure.interleave(timers, passes, warm_up=False)
+    rates = {name: [t["rows"] / t["wall"] for t in timings[name]] for name in timings}
+    for name, entrant in entrants.items():
+        if any(timing["rows"] != entrant.task.count for timing in timings[name]):
+            raise ContestError(f"{name} did not deliver {entrant.task.count} rows in every pass.")
+        figures[name]["rate"] = measure.summary(rates[name])
+        figures[name]["speedup"] = measure.ratio(rates[contenders[0].name], rates[name])
+        if not entrant.task.workers:
+            cpu_rates = [t["rows"] / t["cpu"] for t in timings[name]]
+            figures[name]["rate_by_cpu_time"] = measure.summary(cpu_rates)
+    return figures
+
+
+def table(figures: Figures) -> str:
+    """The result of `contest` as a Markdown table."""
+    lines = [f"| Contender | Rows | Rows/s | {next(iter(figures))} over it | Padding |"]
+    lines.append("|---|---|---|---|---|")
+    for name, row in figures.items():
+        if "not_installed" in row:
+            lines.append(f"| {name} | could not be installed | | | |")
+            continue
+        rate, speedup = measure.spread(row["rate"]), measure.spread(row["speedup"], ".2f")
+        padding = "" if row["padding"] is None else f"{row['padding']:.0%}"
+        lines.append(f"| {name} | {row['rows']:,} | {rate} | {speedup} | {padding} |")
+    return "\n".join(lines)
+
+
+class _Entrant:
+    """A contender's running process."""
+
+    def __init__(self, contender: Contender, job: Job, cores: int) -> None:
+        self.contender, self.job = contender, job
+        python = python_for(contender.peer, job.work) if contender.peer else sys.executable
+        count = min(len(job.rows), max(2_000, round(len(job.rows) * contender.share)))
+        name = "-".join(filter(None, [contender.module, contender.variant, str(count)]))
+        self.folder = job.work / "data" / name
+        self.task = Task(
+            str(job.source),
+            str(self.folder / "stored"),
+            count,
+            contender.workers,
+            contender.variant,
+        )
+        self.log = job.work / "logs" / f"{name}-{contender.workers}.log"
+        self.log.parent.mkdir(exist_ok=True)
+        command = [str(python), "-m", "benchmarks.peers.serve"]
+        command += [
+            f"benchmarks.peers.{contender.module}",
+            json.dumps(dataclasses.asdict(self.task)),
+        ]
+        settings = {"OMP_NUM_THREADS": str(cores), "HF_HOME": str(self.folder / "cache")}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=HERE.parent.parent,
+                env={**os.environ, **OFFLINE, **settings},
+                text=True,
+            )
+
+    def ask(self, request: str) -> Any:
+        assert self.process.stdin
+        assert self.process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            print(request, file=self.process.stdin, flush=True)
+        if not (reply := self.process.stdout.readline()):
+            ending = self.log.read_text()[-2_000:]
+            raise ContestError(f"{self.contender.name} stopped. {self.log} ends:\n{ending}")
+        return json.loads(reply)
+
+    def store(self) -> None:
+        """Has the data stored, unless the same code has already stored the same source."""
+        inputs = [HERE / f"{self.contender.module}.py", HERE / "environments.py"]
+        if not self.contender.peer:
+            inputs += sorted(Path(trajfeed.shards.__file__).parent.rglob("*.py"))
+        code = b"".join(path.read_bytes() for path in inputs)
+        digest = hashlib.sha256(code + str(self.job.rows[: self.task.count]).encode()).hexdigest()
+        stamp = self.folder / "stored.txt"
+        if not stamp.exists() or stamp.read_text() != digest:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(parents=True)
+            self.ask("store")
+            stamp.write_text(digest)
+
+    def check(self) -> Figures:
+        name, expected = self.contender.name, self.job.rows[: self.task.count]
+        reply = self.ask("check")
+        if sorted(reply["rows"]) != sorted(expected):
+            raise ContestError(
+                f"{name} delivered {len(reply['rows'])} rows for {len(expected)}, and "
+                f"{len(set(expected) - set(reply['rows']))} of the expected are not among them."
+            )
+        if self.contender.shuffles and reply["rows"] == expected:
+            raise ContestError(f"{name} delivered the rows in stored order.")
+        peer = self.contender.peer
+        padding = 1 - reply["src_tokens"] / reply["src_area"] if reply["src_area"] else None
+        return {
+            "rows": len(expected),
+            "peer": peer,
+            "version": REQUIREMENTS[peer].version if peer else "",
+            "workers": self.task.workers,
+            "padding": padding,
+            "src_tokens_per_row": reply["src_tokens"] / len(expected),
+        }
+
+    def close(self) -> None:
+        try:
+            self.process.communicate(timeout=30)  # closing its stdin ends it
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
