@@ -1,0 +1,1 @@
+"""Raw rows to shards: plan, parse, group, clean, cut, split and store."""

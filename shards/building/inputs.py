@@ -1,0 +1,87 @@
+"""What a build reads: files, or one table in memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from trajfeed.shards.building.report import count
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.sources.columnar import read_memory
+from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.kinds import read_files
+from trajfeed.shards.sources.layouts import Layout
+from trajfeed.shards.sources.listing import list_files
+from trajfeed.shards.sources.rows import Job, Request
+from trajfeed.shards.storage.location import Location
+from trajfeed.shards.units import format_size
+
+
+@dataclass(frozen=True)
+class Inputs:
+    files: list[File]
+    layout: Layout | None
+    passed_over: list[str]
+    table: pa.Table | None = None
+
+    def read(self, request: Request) -> Iterator[Job]:
+        if self.table is not None:
+            return read_memory(self.table, self.files[0], request)
+        return read_files(self.files, request)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def fraction(self, done: int, rows: int) -> tuple[int, int | None]:
+        """Progress after `done` bytes; in `rows` where the size of the text is not known."""
+        first = self.files[0]
+        is_known = done and first.plain_path == first.path
+        return (min(done, self.size), self.size) if is_known else (rows, None)
+
+    def describe(self) -> str:
+        first, others = self.files[0], len(self.files) - 1
+        text = first.name + f" and {count(others, 'more file')}" * bool(others)
+        return f"{text} ({format_size(self.size)})" if self.size else text
+
+
+def find_inputs(inputs: Any, layout: Layout | None, options: Mapping[str, Any] | None) -> Inputs:
+    if hasattr(inputs, "__arrow_c_stream__") or hasattr(inputs, "to_records"):
+        table = _to_arrow(inputs)
+        return Inputs([File(Location("."), "table", "the table", table.nbytes)], layout, [], table)
+    many = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
+    urls = list(inputs) if many else [inputs]
+    if not urls or not all(isinstance(url, str | os.PathLike) for url in urls):
+        raise UsageError(
+            "build takes paths or URLs, or one pandas, Polars or Arrow table. To store Trajectory "
+            "objects, use write."
+        )
+    files, passed_over, layout = list_files([os.fspath(url) for url in urls], layout, options)
+    return Inputs(files, layout, passed_over)
+
+
+def _to_arrow(frame: Any) -> pa.Table:
+    if not hasattr(frame, "to_records"):
+        return pa.table(frame)
+    named = any(name is not None and name not in frame.columns for name in frame.index.names)
+    frame = frame.reset_index() if named else frame
+    columns = []
+    for name, values in frame.items():
+        try:
+            if str(values.dtype) == "geometry":  # GeoPandas
+                _check_crs(name, values.crs)
+                values = values.to_wkb()
+            columns.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # numbers among text, as read_csv leaves them
+            columns.append(pa.array(values.map(str, na_action="ignore"), from_pandas=True))
+    return pa.Table.from_arrays(columns, [str(name) for name in frame.columns])
+
+
+def _check_crs(name: object, crs: Any) -> None:
+    if crs is not None and not crs.equals("OGC:CRS84", ignore_axis_order=True):
+        raise DataError(
+            f"Column {name!r} has the CRS {crs.name}. Convert it with to_crs(4326), or save the "
+            "table as GeoParquet to build it as planar."
+        )

@@ -1,0 +1,104 @@
+"""What a build decided, and where every row went."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+RULES = {
+    "where": "did not match --where",
+    "bad_row": "could not be parsed",
+    "no_position": "had no position",
+    "empty": "empty trajectories",
+    "dedupe": "repeats (--dedupe)",
+    "bbox": "outside --bbox",
+    "max_speed": "faster than --max-speed",
+    "min_length": "shorter than --min-length",
+    "max_length": "longer than --max-length",
+    "min_per_entity": "of entities below --min-per-entity",
+}
+"""The rules that can drop a row, in the order that they apply."""
+
+
+@dataclass
+class Tally:
+    """The counts of one part of a build. Those of all parts add up to the report."""
+
+    rows_read: int = 0
+    rows_kept: int = 0
+    rows: Counter[str] = field(default_factory=Counter)  # dropped, by rule
+    points: Counter[str] = field(default_factory=Counter)
+    split_trajectories: Counter[str] = field(default_factory=Counter)
+    split_points: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """The outcome of one build. `rows_read` always equals `rows_kept + rows_dropped`.
+
+    A row is a row of the input: a point, or a whole trajectory. A trajectory's row is kept if any
+    of its points is, and is otherwise counted under the rule that took its last ones. `dropped`
+    and `points_dropped` give the count for each rule that dropped something.
+    """
+
+    rows_read: int = 0
+    rows_kept: int = 0
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    points_dropped: Mapping[str, int] = field(default_factory=dict)
+    trajectories: int = 0
+    points: int = 0
+    splits: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    repeated_ids: int = 0  # trajectory rows whose id an earlier kept row has too
+    rejects: str | None = None  # the file that holds the rows that could not be parsed
+    decisions: Mapping[str, str] = field(default_factory=dict)  # how the input was understood
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the rules that were asked for
+    notes: tuple[str, ...] = ()
+
+    @property
+    def rows_dropped(self) -> int:
+        return sum(self.dropped.values())
+
+    def to_json(self) -> dict[str, Any]:
+        """The report as plain dicts and lists, as the manifest keeps it."""
+        return {**asdict(self), "rows_dropped": self.rows_dropped, "notes": list(self.notes)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "BuildReport":
+        """The reverse of `to_json`. Entries that this version does not know are ignored."""
+        known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
+        return cls(**{**known, "notes": tuple(data.get("notes", ()))})
+
+    def __str__(self) -> str:
+        lines = [f"{name + ':':<12}{value}" for name, value in self.decisions.items()]
+        width = len(f"{self.rows_read:,}")
+        lines += [
+            "",
+            f"Rows read   {self.rows_read:>{width},}",
+            f"  kept      {self.rows_kept:>{width},}",
+            f"  dropped   {self.rows_dropped:>{width},}",
+        ]
+        for rule in dict.fromkeys([*self.dropped, *self.points_dropped]):
+            rows, points = self.dropped.get(rule, 0), self.points_dropped.get(rule, 0)
+            detail = f" ({count(points, 'point')})" if points not in (0, rows) else ""
+            lines.append(f"            {rows:>{width},}  {RULES.get(rule, rule)}{detail}")
+        lines += ["", _size(self.trajectories, self.points)]
+        if list(self.splits) != ["train"]:
+            for name, split in self.splits.items():
+                lines.append(f"  {name}: {_size(split['trajectories'], split['points'])}")
+        lines += [f"Note: {note}" for note in self.notes]
+        # File and column names are the user's, and must not steer a terminal.
+        return "\n".join(
+            "".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines
+        ).strip()
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def _size(trajectories: int, points: int) -> str:
+    return f"{count(trajectories, 'trajectory', 'trajectories')}, {count(points, 'point')}"

@@ -1,0 +1,120 @@
+"""The stages of a build, as streams of tables. Both engines are made of these."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from trajfeed.shards.building.cleaning import refine, with_digests
+from trajfeed.shards.building.parsing import Parsed, parse
+from trajfeed.shards.building.plan import Plan
+from trajfeed.shards.building.report import Tally
+from trajfeed.shards.building.sorting import Workspace, sort_by
+from trajfeed.shards.building.trajectories import GROUP, KEY, ROW, SPLIT, Trajectories
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, to_arrow, view_numbers
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.sources.rows import Job, list_names
+from trajfeed.shards.writing.split_writer import SplitWriter, Target
+from trajfeed.shards.writing.survey import Survey
+
+MOST_SPLITS = 64
+
+
+@dataclass
+class Outcome:
+    """What an engine hands back to be published."""
+
+    tally: Tally = field(default_factory=Tally)
+    written: list[Survey] = field(default_factory=list)
+    repeated_ids: int = 0
+
+
+def is_grouped(plan: Plan) -> bool:
+    """Whether rows that lie apart in the input must meet: points, or copies of a trajectory."""
+    return plan.roles.by_point or plan.cleaning.dedupe
+
+
+def parse_all(
+    jobs: Iterable[Job], plan: Plan, skip_bad_rows: bool, threads: int, first: int = 0
+) -> Iterator[Parsed]:
+    """Each chunk in order, parsed in threads, with only a few in memory at once."""
+
+    def work(job: Job, number: int) -> Parsed:
+        parsed = parse(job(), number, plan, skip_bad_rows)
+        if plan.cleaning.dedupe and not plan.roles.by_point and len(parsed.trajectories):
+            parsed.trajectories = with_digests(parsed.trajectories)
+        return parsed
+
+    running: deque[Future[Parsed]] = deque()
+    with ThreadPoolExecutor(threads, "trajfeed-parse") as pool:
+        try:
+            for number, job in enumerate(jobs, first):
+                running.append(pool.submit(work, job, number))
+                if len(running) > threads:
+                    yield running[0].result()
+                    running.popleft()
+        except DataError:
+            for future in running:  # the earliest fault is the one to report
+                future.result()
+            raise
+        yield from (future.result() for future in running)
+
+
+def form(
+    tables: Iterable[Trajectories],
+    plan: Plan,
+    space: Workspace,
+    tally: Tally,
+    progress: Progress = silent,
+) -> Iterator[Trajectories]:
+    """Parsed chunks, in input order, to cleaned and cut trajectories."""
+    if is_grouped(plan):
+        merge = plan.roles.by_point
+        tables = sort_by(tables, GROUP, space, merge=merge, stage="Grouping", progress=progress)
+    return filter(len, (refine(table, plan, tally) for table in filter(len, tables)))
+
+
+def store(
+    tables: Iterable[Trajectories],
+    plan: Plan,
+    target: Target,
+    space: Workspace,
+    tally: Tally,
+    progress: Progress = silent,
+) -> list[Survey]:
+    """Write each trajectory to the shards of its split."""
+    if not target.settings.shuffle and is_grouped(plan):
+        tables = sort_by(tables, ROW, space, merge=False, stage="Ordering", progress=progress)
+    writers: dict[str, SplitWriter] = {}
+    for table in tables:
+        splits = table.rows[SPLIT].dictionary_encode()
+        for code, name in enumerate(splits.dictionary.to_pylist()):
+            if name not in writers:
+                if len(writers) == MOST_SPLITS:
+                    raise DataError(
+                        f"Column {plan.split_column!r} names more than {MOST_SPLITS} splits: "
+                        f"{list_names(list(writers), 5)}. Check --split-by."
+                    )
+                # Splits named by a column are not known in advance: each gets less than the last.
+                share = len(writers) + 2 if plan.split_column else len(plan.splitting.shares)
+                memory = max(space.memory * 2 // 5 // share, 8_000_000)
+                settings = replace(target.settings, memory_limit=memory)
+                writers[name] = SplitWriter(replace(target, settings=settings), name, progress)
+            part = table.keep(view_numbers(splits.indices) == code)
+            tally.split_trajectories[name] += len(part)
+            tally.split_points[name] += part.size
+            writers[name].add(_as_stored(part))
+    return [writer.finish() for writer in writers.values()]
+
+
+def _as_stored(table: Trajectories) -> pa.Table:
+    rows = {name: values for name, values in table.rows.items() if name not in (ROW, KEY, SPLIT)}
+    points = dict(table.points)
+    if "time" in points:
+        times = table.numbers("time")
+        complete = times.min() > NO_TIME
+        points["time"] = points["time"].view(TIMESTAMP) if complete else to_arrow("time", times)
+    return Trajectories(table.offsets, points, rows).to_table()

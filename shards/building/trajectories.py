@@ -1,0 +1,137 @@
+"""Trajectories while they are being built: flat Arrow columns, with offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from trajfeed.shards.model.columns import Array, Ints, view_numbers, wrap_numbers
+from trajfeed.shards.model.keys import Keys
+from trajfeed.shards.model.ragged import offsets_of, points_of_rows
+
+# Columns that the builder carries beside the stored ones. Until the end, `time` is int64.
+ROW = "__row"  # rises with the input row that a trajectory begins on
+GROUP = "__group"  # the same for all points of one trajectory, or for all copies of one row
+KEY = "__key"  # a hash of what identifies the trajectory, whatever the order of the input
+SPLIT = "__split"
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    offsets: Ints
+    points: dict[str, pa.Array]
+    rows: dict[str, pa.Array]
+
+    @classmethod
+    def from_table(cls, table: pa.Table | pa.RecordBatch) -> "Trajectories":
+        points, rows, lengths = {}, {}, np.zeros(len(table), np.int64)
+        for name, values in zip(table.schema.names, table.columns, strict=True):
+            values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+            if pa.types.is_list(values.type):
+                points[name], lengths = values.flatten(), view_numbers(values.value_lengths())
+            else:
+                rows[name] = values
+        return cls(offsets_of(lengths), points, rows)
+
+    @classmethod
+    def join(cls, parts: Sequence["Trajectories"]) -> "Trajectories":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            {name: pa.concat_arrays([p.points[name] for p in parts]) for name in parts[0].points},
+            {name: pa.concat_arrays([p.rows[name] for p in parts]) for name in parts[0].rows},
+        )
+
+    def to_table(self) -> pa.Table:
+        offsets = wrap_numbers(self.offsets.astype(np.int32))
+        lists = {name: pa.ListArray.from_arrays(offsets, v) for name, v in self.points.items()}
+        return pa.Table.from_arrays([*self.rows.values(), *lists.values()], [*self.rows, *lists])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        return int(self.offsets[-1])
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def numbers(self, name: str) -> Array:
+        return view_numbers(self.points[name] if name in self.points else self.rows[name])
+
+    def with_rows(self, columns: dict[str, pa.Array]) -> "Trajectories":
+        return replace(self, rows=self.rows | columns)
+
+    def slice(self, start: int, stop: int) -> "Trajectories":
+        first, last = int(self.offsets[start]), int(self.offsets[stop])
+        return Trajectories(
+            self.offsets[start : stop + 1] - first,
+            {name: values[first:last] for name, values in self.points.items()},
+            {name: values[start:stop] for name, values in self.rows.items()},
+        )
+
+    def take(self, rows: Ints) -> "Trajectories":
+        offsets = offsets_of(self.lengths[rows])
+        points = _take(self.points, points_of_rows(self.offsets[rows], offsets))
+        return Trajectories(offsets, points, _take(self.rows, rows))
+
+    def keep(self, wanted: Array) -> "Trajectories":
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+
+    def keep_points(self, wanted: Array) -> "Trajectories":
+        """Only the `wanted` points, and only the trajectories that have some."""
+        if wanted.all():
+            return self
+        lengths = np.diff(offsets_of(wanted)[self.offsets])
+        rows = _take(self.rows, np.flatnonzero(lengths))
+        points = _take(self.points, np.flatnonzero(wanted))
+        return Trajectories(offsets_of(lengths[lengths > 0]), points, rows)
+
+    def with_point_order(self, order: Ints) -> "Trajectories":
+        return replace(self, points=_take(self.points, order))
+
+    def regroup(self, starts: Ints) -> "Trajectories":
+        """The same points, as trajectories that begin at `starts`.
+
+        Each has the trajectory columns of the one that its first point was in.
+        """
+        owners = np.searchsorted(self.offsets, starts, "right") - 1
+        return Trajectories(np.append(starts, self.size), self.points, _take(self.rows, owners))
+
+
+def changes(values: pa.Array) -> Array:
+    """Whether each value differs from the one before it. The first does; nulls equal each other."""
+    differs = np.ones(len(values), bool)
+    if len(values) > 1:
+        later, earlier = values[1:], values[:-1]
+        unequal = pc.not_equal(later, earlier)
+        if values.null_count:
+            unequal = pc.coalesce(unequal, pc.xor(later.is_null(), earlier.is_null()))
+        differs[1:] = view_numbers(unequal)
+    return differs
+
+
+def hash_texts(values: pa.Array) -> Keys:
+    """64 bits for each text, the same on every machine and in every version."""
+    texts = values.cast(pa.binary()).fill_null(b"\xff").to_pylist()
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+
+
+def mix(keys: Keys, numbers: Array) -> Keys:
+    """New keys that also depend on the bits of 64-bit `numbers`."""
+    bits = (keys ^ numbers.view(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+def _take(columns: dict[str, pa.Array], places: Ints) -> dict[str, pa.Array]:
+    indices = wrap_numbers(places)
+    return {name: values.take(indices) for name, values in columns.items()}

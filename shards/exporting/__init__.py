@@ -1,0 +1,1 @@
+"""A dataset back to one ordinary file."""

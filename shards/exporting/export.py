@@ -1,0 +1,84 @@
+"""`export`: a dataset to one CSV, Parquet or GeoJSON file."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from trajfeed.shards.catalog.versions import read_manifest
+from trajfeed.shards.errors import ConflictError, UsageError
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.reading.dataset import open_dataset
+from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.local import move_into_place
+from trajfeed.shards.storage.location import Location
+
+_SUFFIXES = {"json": "geojson", "pq": "parquet"}
+_COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
+
+
+def export(
+    url: Url,
+    output: Url,
+    *,
+    split: str | None = None,
+    version: int | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+) -> int:
+    """Write the dataset at `url` to the file `output`, and return the number of trajectories.
+
+    `format` is "csv" (a point a row), "parquet" (a trajectory a row) or "geojson", by default as
+    the suffix says; a further `.gz` or `.zst` compresses text. Without `split`, all splits are
+    written, with a `split` column unless "train" is the only one. The file appears only when whole.
+    """
+    from trajfeed.shards.exporting.writers import WRITERS, unused_name
+
+    target = Location(output, storage_options)
+    suffixes = target.name.lower().rpartition("/")[2].split(".")
+    compression = _COMPRESSIONS.get(suffixes.pop()) if suffixes[-1] in _COMPRESSIONS else None
+    suffix = suffixes[-1] if suffixes else ""
+    format = format or _SUFFIXES.get(suffix, suffix)
+    if format not in WRITERS or (compression and format == "parquet"):
+        raise UsageError(
+            f"Cannot tell what to write to {target.name}. End its name with .csv, .parquet or "
+            f".geojson, or pass --format {', '.join(WRITERS)}."
+        )
+    if (entries := target.list()) and not (overwrite and "" in entries):
+        raise ConflictError(f"{target.name} already exists. Pass --overwrite to replace a file.")
+    manifest = read_manifest(Location(url, storage_options), version)
+    datasets = [
+        open_dataset(url, name, version=manifest.version, storage_options=storage_options)
+        for name in (manifest.splits if split is None else [split])
+    ]
+    total = sum(map(len, datasets))
+    names = [column.name for column in manifest.columns]
+    labelled = split is None and list(manifest.splits) != ["train"]
+    split_column = unused_name("split", names) if labelled else ""
+
+    def tables() -> Iterator[pa.Table]:
+        done = 0
+        for dataset in datasets:
+            for table in dataset.tables():
+                if split_column:
+                    table = table.append_column(split_column, pa.repeat(dataset.split, len(table)))
+                yield table
+                progress("Exporting", done := done + len(table), total)
+
+    folder = os.path.dirname(target.path) if target.is_local else None
+    with target.explaining("write", ""):
+        if folder:
+            os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".trajfeed-export-", dir=folder) as scratch:
+            path = os.path.join(scratch, "file")
+            with pa.output_stream(path, compression, buffer_size=1 << 20) as file:
+                WRITERS[format](tables(), file, split_column)
+            if target.is_local:
+                move_into_place(path, target.path, exclusive=not overwrite)
+            else:
+                target.upload(path, "")
+    return total

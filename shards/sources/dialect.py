@@ -1,0 +1,176 @@
+"""Working out a delimited file's separator, header and title lines from its beginning."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.sources.limits import MAX_ROW_BYTES
+from trajfeed.shards.sources.names import KNOWN, stem_of
+from trajfeed.shards.sources.rows import Request, quote, simple
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+_LINES = 80
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_OTHER_VALUE = re.compile(
+    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d|\[\s*[-\[\]\d\"']|(multi)?(point|linestring) ?[zm]* ?\(",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|deg\w*|°\w?|utc|unix|k?m|m?s|kg|%|m/s|km/h|kts|knots|met(er|re)s|seconds|units?",
+    re.IGNORECASE,
+)
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    names: tuple[str, ...]
+    has_header: bool
+    preamble: bytes  # every line before the first row: titles, the header, units
+    title_lines: int
+    padded: bool = False  # a space stands between a separator and a quote
+
+    def describe(self) -> str:
+        parts = [SEPARATORS.get(self.separator, quote(self.separator))]
+        parts.append("a header" if self.has_header else "no header")
+        if self.title_lines:
+            parts.append(f"{self.title_lines} title line{'s' * (self.title_lines > 1)} skipped")
+        return ", ".join(parts)
+
+    def fits(self, data: bytes) -> bool:
+        """Whether a file that begins with `data` is surely written the same way."""
+        if not data.startswith(self.preamble):
+            return False
+        if self.has_header:
+            return True
+        start = len(self.preamble)
+        end = data.find(b"\n", start)
+        cells = data[start : end if end >= 0 else None].split(self.separator.encode())
+        return len(cells) == len(self.names) and cells[0].lstrip(b"-")[:1].isdigit()
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
+    """The dialect of the file that begins with `data`, or None if it has only empty lines."""
+    blank = len(data) - len(data.lstrip())
+    raw = data.split(b"\n", _LINES + data.count(b"\n", 0, blank))
+    raw = raw[:-1] if len(raw) > _LINES else raw
+    if data.count(0, 0, 1000) > 20 or data.startswith((b"PK\x03\x04", b"\xc3\x90\xc3\x8f\x11")):
+        raise DataError(f"{file} is not text. If it is a spreadsheet, save it as CSV first.")
+    layout = request.layout
+    skip = layout.title_lines if layout and not re.match(rb"-?\d", data) else 0
+    lines = {i: line.decode() for i, line in enumerate(raw) if i >= skip and line.strip(b" \t,;")}
+    if not lines:
+        return None
+    known = KNOWN | {simple(name) for name in request.named}
+    if layout:
+        known |= {simple(name) for names in layout.roles.values() for name in names.split("|")}
+    tables = {
+        separator: {i: split_line(line, separator) for i, line in lines.items()}
+        for separator in ([request.separator] if request.separator else SEPARATORS)
+    }
+    separator = max(tables, key=lambda s: _plausibility(list(tables[s].values()), s, known))
+    rows = {i: cells for i, cells in tables[separator].items() if any(cells)} or {0: [""]}
+    header = _find_header(rows, known)
+    if header is None:
+        first = next((i for i, cells in rows.items() if _is_row(cells)), min(rows))
+        width = _usual_width([cells for i, cells in rows.items() if i >= first])
+        names, titles = [""] * width, skip + sum(i < first for i in rows)
+    else:
+        below = [i for i in rows if i > header]
+        first = (below.pop(0) if below and _is_units(rows[below[0]]) else header) + 1
+        names = _widen(rows[header], [rows[i] for i in below])
+        titles = sum(i < header for i in rows)
+    if layout and layout.columns and (header is None or not _has_roles(names, request)):
+        extra = len(names) - len(layout.columns)
+        if extra < 0 or any(any(rows[i][len(layout.columns) :]) for i in rows if i == first):
+            raise DataError(
+                f"{file}, line {first + 1} has {len(names)} columns, but --layout {layout.name} "
+                f"has {len(layout.columns)}: {', '.join(layout.columns)}."
+            )
+        names = [*layout.columns, *[""] * extra]
+    return Dialect(
+        separator,
+        tuple(name or f"column{number}" for number, name in enumerate(names, 1)),
+        header is not None,
+        b"".join(line + b"\n" for line in raw[:first]),
+        titles,
+        separator != " " and any(f'{separator} "' in line for line in lines.values()),
+    )
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _OTHER_VALUE.match(cell))
+
+
+def _is_row(cells: list[str]) -> bool:
+    """Whether a line of a file without a header is data, and not a title."""
+    return not cells[0].startswith("#") and (_is_value(cells[0]) or sum(map(_is_value, cells)) > 1)
+
+
+def _is_units(cells: list[str]) -> bool:
+    values = [cell for cell in cells if _is_value(cell) and cell != "1"]  # 1 means "no unit"
+    return not values and any(_UNIT.fullmatch(cell) for cell in cells)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def _known_names(cells: list[str], known: frozenset[str]) -> int:
+    names = {stem_of(cell) for cell in cells if len(cell) < 100}
+    return len(names & known) if 2 * sum(map(_is_value, cells)) < len(cells) else 0
+
+
+def _plausibility(rows: list[list[str]], separator: str, known: frozenset[str]) -> tuple[int, ...]:
+    """How well `separator` explains the lines. The higher, the better."""
+    width = _usual_width([cells for cells in rows if any(map(_is_value, cells))] or rows)
+    usual = [cells for cells in rows if len(cells) == width]
+    values = sum(map(_is_value, usual[-1]))
+    names = max(_known_names(cells, known) * (abs(len(cells) - width) < 2) for cells in rows)
+    # Spaces also part a date from its time, and one coordinate of a geometry from the next.
+    return width > 1, names, separator != " " and values > 1, values, len(usual)
+
+
+def _find_header(rows: dict[int, list[str]], known: frozenset[str]) -> int | None:
+    width = _usual_width([c for c in rows.values() if any(map(_is_value, c))] or [*rows.values()])
+    above = []
+    for number, cells in rows.items():
+        if len(cells) >= width - 1 and _is_row(cells) and not _known_names(cells, known):
+            break
+        if len(cells) >= width - 1:
+            above.append(number)
+    named = max(above, key=lambda i: _known_names(rows[i], known), default=None)
+    if named is not None and _known_names(rows[named], known) > (_is_row(rows[named])):
+        return named
+    wordy = (i for i in above if not any(map(_is_value, rows[i])))
+    return next((i for i in wordy if sum(map(bool, rows[i])) >= max(width - 1, 2)), None)
+
+
+def _widen(names: list[str], rows: list[list[str]]) -> list[str]:
+    """The header, with a place for a column that only the rows have."""
+    if not rows or any(len(cells) != len(names) + 1 for cells in rows):
+        return names
+    if not any(cells[-1] for cells in rows):  # each row ends with a separator
+        return [*names, ""]
+    numbered = [cells[0] for cells in rows] == [str(n + 1) for n in range(len(rows))]
+    return ["", *names] if numbered and len(rows) > 1 else names  # R writes row names so
+
+
+def _has_roles(names: list[str], request: Request) -> bool:
+    assert request.layout
+    present = {simple(name) for name in names}
+    present |= {simple(name) for name in re.findall(r"\?P<(\w+)>", request.layout.path or "")}
+    roles = [role.replace(",", "|").split("|") for role in request.layout.roles.values()]
+    if all(any(simple(name) in present for name in role) for role in roles):
+        return True
+    return len(present & KNOWN) > 1  # a header that names its own order is never overruled

@@ -1,0 +1,143 @@
+"""One input file, wherever it lies and however it is compressed."""
+
+import bz2
+import gzip
+import io
+import lzma
+import posixpath
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError, StorageError, TrajfeedError
+from trajfeed.shards.storage.location import Location
+
+COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz")
+_DECOMPRESSORS = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def open_raw(location: Location, path: str, *, seekable: bool = True) -> IO[bytes]:
+    if location.is_local:
+        return open(path, "rb")
+    # A web server need not offer ranges to a reader that only goes forward.
+    streamed = not seekable and path.startswith(("http://", "https://"))
+    opened: IO[bytes] = location.fs.open(path, "rb", block_size=0 if streamed else 8 << 20)
+    return opened
+
+
+class Archive:
+    """A zip file whose members share one handle, so that its directory is read only once."""
+
+    def __init__(self, location: Location, path: str) -> None:
+        self._place = location, path
+        self._lock = threading.Lock()
+        self._zip: zipfile.ZipFile | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Archive, self._place
+
+    def opened(self) -> zipfile.ZipFile:
+        location, path = self._place
+        with self._lock:
+            if self._zip is None:
+                self._zip = zipfile.ZipFile(path if location.is_local else open_raw(location, path))
+            return self._zip
+
+
+@dataclass(frozen=True)
+class File:
+    """A file to read, a member of a zip, or a range of the lines of a large text file."""
+
+    location: Location
+    path: str
+    name: str  # for messages: as the user would write it, without credentials
+    size: int
+    archive: Archive | None = None  # if given, `path` is a member of it
+    labels: Mapping[str, str | None] = field(default_factory=dict)  # columns that the path holds
+    span: tuple[int, int] | None = None  # only the lines that begin within these bytes
+    is_dataset: bool = False
+
+    @property
+    def plain_path(self) -> str:
+        """The path without a URL's query or the suffix of a compression."""
+        path = self.path.partition("?")[0] if "://" in self.path else self.path
+        return path.rpartition(".")[0] if path.lower().endswith(COMPRESSIONS) else path
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.plain_path)[1].lower()
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(posixpath.basename(self.plain_path))[0]
+
+    @contextmanager
+    def open(self, *, seekable: bool = False) -> Iterator[IO[bytes]]:
+        """The file's bytes, decompressed. A failure to read them names the file."""
+        try:
+            with ExitStack() as stack:
+                if self.archive:
+                    raw = self.archive.opened().open(self.path)
+                else:
+                    raw = open_raw(self.location, self.path, seekable=seekable or bool(self.span))
+                stream: Any = stack.enter_context(raw)
+                if not hasattr(stream, "peek"):
+                    stream = io.BufferedReader(_Unbuffered(stream))
+                magic = stream.peek(6)[:6]
+                for start, decompress in _DECOMPRESSORS.items():
+                    if magic.startswith(start):
+                        stream = stack.enter_context(decompress(stream))
+                yield stream
+        except TrajfeedError:
+            raise
+        except Exception as error:
+            raise self.failure(error) from None
+
+    def failure(self, error: Exception) -> Exception:
+        """What to raise for an `error` met while reading this file."""
+        cause = self.location.scrub(str(error) or type(error).__name__)
+        unreadable = self.archive and isinstance(error, RuntimeError)  # a password, or Deflate64
+        if unreadable or isinstance(error, _DAMAGE) or (type(error) in _VAGUE and not error.errno):  # type: ignore[attr-defined]
+            return DataError(f"{self.name} is damaged or cut short ({cause}). Fetch it again.")
+        if isinstance(error, OSError) or not self.location.is_local:
+            return StorageError(f"Cannot read {self.name}: {cause}")
+        return error
+
+
+_VAGUE = (OSError, gzip.BadGzipFile)  # what decompressors and Parquet raise for bad bytes
+
+
+class _Unbuffered(io.RawIOBase):
+    """Lets `io.BufferedReader` wrap a remote file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,154 @@
+"""GeoJSON, and JSON arrays of objects, read a record at a time so that any size fits in memory."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.sources import json_lines
+from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.limits import MAX_ROW_BYTES
+from trajfeed.shards.sources.records import Record, in_chunks
+from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote
+from trajfeed.shards.sources.text import read_text
+from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting
+from trajfeed.shards.units import format_size
+
+_SPACE = re.compile(r"[\s\x1e]*")
+_DECODER = json.JSONDecoder()
+
+
+def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+    for file in files:
+        head = next(read_text(file, request.encoding, 1 << 16), (b"", 0))[0]
+        if re.match(rb"\s*\{.*\}[ \t]*\n\s*\{", head) and b"FeatureCollection" not in head:
+            yield from json_lines.read([file], request)  # whatever its suffix says
+            continue
+        facts = {Fact.READ_AS: "JSON"}
+        items = _numbered(_records(_Scanner(file, request), facts), file)
+        yield from in_chunks(items, file, request, "record", facts)
+
+
+class _Scanner:
+    """A window on a JSON text that moves forward a value at a time."""
+
+    def __init__(self, file: File, request: Request) -> None:
+        self._name = file.name
+        self._pieces = read_text(file, request.encoding, 1 << 20)
+        self._text, self._at, self._lines = "", 0, 1
+        self.used = 0  # the characters of the last value
+
+    def _read(self, least: int = 1) -> bool:
+        parts = [self._text[self._at :]]
+        for data, _ in self._pieces:
+            parts.append(data.decode())
+            if (least := least - len(data)) <= 0:
+                break
+        if len(parts) > 1:
+            self._lines += self._text.count("\n", 0, self._at)
+            self._text, self._at = "".join(parts), 0
+        return len(parts) > 1
+
+    def peek(self) -> str:
+        """The next character that is not a space; empty at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, *marks: str) -> str:
+        if (mark := self.peek()) not in marks:
+            found = quote(mark) if mark else "the end of the file, which is cut short"
+            raise self.fault(f"expected {' or '.join(marks)}, but found {found}", self._at)
+        self._at += 1
+        return mark
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            waiting = len(self._text) - self._at
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+                if end + 40 > len(self._text) and self._read():  # a number may go on
+                    continue
+                check_nesting(self._text[self._at : end])
+            except json.JSONDecodeError as error:
+                cut = error.pos + 40 > len(self._text) or error.msg.startswith("Unterminated")
+                if cut and waiting > MAX_ROW_BYTES:
+                    limit = f"the record is longer than the limit of {format_size(MAX_ROW_BYTES)}"
+                    raise self.fault(limit, self._at) from None
+                if not cut or not self._read(waiting):
+                    raise self.fault(f"this is not valid JSON ({error.msg})", error.pos) from None
+            except (RecursionError, ValueError) as error:
+                reason = TOO_DEEP if isinstance(error, RecursionError) else str(error)
+                raise self.fault(reason, self._at) from None
+            else:
+                self.used, self._at = end - self._at, end
+                return value
+
+    def items(self) -> Iterator[tuple[Any, int]]:
+        """The values of the array that comes next, with their sizes."""
+        self.take("[")
+        if self.peek() == "]":
+            self.take("]")
+            return
+        while True:
+            yield self.value(), self.used
+            if self.take(",", "]") == "]":
+                return
+
+    def fault(self, reason: str, at: int | None = None) -> DataError:
+        line = self._lines + self._text.count("\n", 0, self._at if at is None else at)
+        return DataError(f"{self._name}, line {line}: {reason}. Mend the file, or fetch it again.")
+
+
+def _records(scanner: _Scanner, facts: dict[str, str]) -> Iterator[tuple[Any, int]]:
+    while mark := scanner.peek():
+        if mark == "[":
+            yield from scanner.items()
+            continue
+        scanner.take("{", "[")
+        record: Record = {}
+        size, is_collection = 0, False
+        while scanner.peek() != "}":
+            if record or is_collection:
+                scanner.take(",", "}")
+            if not isinstance(key := scanner.value(), str):
+                raise scanner.fault("a key must be in double quotes")
+            scanner.take(":")
+            if key == "features" and scanner.peek() == "[":
+                is_collection = True
+                facts |= {Fact.READ_AS: "GeoJSON", Fact.GEOMETRY: "geometry"}
+                yield from scanner.items()
+                continue
+            record[key] = scanner.value()
+            size += scanner.used
+            if key == "crs":
+                facts |= _crs(record[key])
+        scanner.take("}")
+        if not is_collection:
+            is_bare_geometry = "type" in record and "coordinates" in record
+            yield {"geometry": record} if is_bare_geometry else record, size
+
+
+def _numbered(
+    records: Iterator[tuple[Any, int]], file: File
+) -> Iterator[tuple[int, Record | BadRow, int]]:
+    for number, (record, size) in enumerate(records, 1):
+        if isinstance(record, list) and all(isinstance(point, list) for point in record):
+            record = {"geometry": record}
+        elif not isinstance(record, dict):
+            reason = f"expected an object, in braces, but found {quote(record)}."
+            record = BadRow(file.name, "record", number, None, reason, json.dumps(record))
+        yield number, record, size
+
+
+def _crs(member: Any) -> dict[str, str]:
+    """What the `crs` member of older GeoJSON says."""
+    code = re.search(r"EPSG\D{1,12}?(?:[\d.]+:)?(\d+)\b(?![.:])", json.dumps(member), re.IGNORECASE)
+    if member is None or "CRS84" in json.dumps(member) or (code and code[1] in ("4326", "4979")):
+        return {}
+    if code is None:
+        return {Fact.CRS: f"other {quote(member)}"}
+    return {Fact.CRS: f"{'other' if 4000 <= int(code[1]) < 5000 else 'planar'} EPSG:{code[1]}"}

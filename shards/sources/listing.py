@@ -1,0 +1,155 @@
+"""From the files, folders, globs and URLs that a user names to the files to read, in order."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from trajfeed.shards.catalog.versions import is_dataset
+from trajfeed.shards.errors import DataError, NotFoundError, StorageError, TrajfeedError
+from trajfeed.shards.sources.files import Archive, File
+from trajfeed.shards.sources.kinds import SUFFIXES
+from trajfeed.shards.sources.layouts import LAYOUTS, Layout
+from trajfeed.shards.storage.location import Location
+
+_PROSE = re.compile(r"(readme|licen[cs]e|changelog|citation|copying)\b", re.IGNORECASE)
+_CATALOG = "/_trajfeed/"
+
+
+def list_files(
+    urls: Sequence[str], layout: Layout | None, options: Mapping[str, Any] | None
+) -> tuple[list[File], list[str], Layout | None]:
+    """The files to read, the names of those passed over, and the layout, if paths reveal one.
+
+    A file that is named is always read. Of the files in a folder, a glob or a zip, those that
+    hold no rows are passed over: hidden ones, READMEs, unknown kinds, and a layout's side files.
+    """
+    found = [entry for url in urls for entry in _expand(url, options)]
+    if layout is None:
+        telling = (known for known in LAYOUTS.values() if known.path_tells)
+        layout = next((t for t in telling if any(t.labels(f.plain_path) for f, _ in found)), None)
+    by_path = [layout.labels(file.plain_path) if layout else None for file, _ in found]
+    fussy = any(by_path)
+    files: dict[tuple[str, Archive | None], File] = {}
+    passed = []
+    for (file, wanted), labels in zip(found, by_path, strict=True):
+        if wanted is False or (wanted is None and fussy and not labels):
+            passed.append(file.name)
+        else:
+            labelled = replace(file, labels={**file.labels, **labels}) if labels else file
+            files.setdefault((file.path, file.archive), labelled)
+    if not files:
+        others = f", only others such as {passed[0]}. Name those to read them" if passed else ""
+        names = ", ".join(Location(url, options).name for url in urls)
+        raise DataError(f"There are no files of a known kind in {names}{others}.")
+    return list(files.values()), passed, layout
+
+
+def _expand(url: str, options: Mapping[str, Any] | None) -> Iterator[tuple[File, bool | None]]:
+    """Each file under `url`, and whether to read it: None leaves that to the layout."""
+    location = Location(url, options)
+    try:
+        for file, wanted in _find(location):
+            if file.suffix == ".zip" and wanted is not False:
+                yield from _members(file)
+            else:
+                yield file, wanted
+    except TrajfeedError:
+        raise
+    except FileNotFoundError:
+        raise NotFoundError(f"{location.name} does not exist. Check the path.") from None
+    except Exception as error:  # each storage has exceptions of its own
+        raise StorageError(f"Cannot list {location.name}: {location.scrub(str(error))}") from None
+
+
+def _find(location: Location) -> Iterator[tuple[File, bool | None]]:
+    fs, path = location.fs, location.path
+    on_web = path.startswith(("http://", "https://"))
+    if not on_web and not fs.exists(path) and re.search(r"[*?\[]", path):
+        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+        shown = re.split(r"[*?\[]", location.name)[0].rpartition("/")
+        sizes: dict[str, int] = {}
+        for match, info in fs.glob(path, detail=True).items():
+            is_folder = info["type"] == "directory" or (location.is_local and os.path.isdir(match))
+            sizes |= _walk(location, match) if is_folder else {match: info["size"]}
+        if not sizes:
+            raise NotFoundError(f"No file matches {location.name}. Check the pattern.")
+        yield from _sift(location, root, shown[0] + shown[1], sizes)
+    elif (on_web and not File(location, path, "", 0).suffix) or (not on_web and fs.isdir(path)):
+        if is_dataset(location):
+            yield File(location, path, location.name, 0, is_dataset=True), True
+        elif on_web:
+            yield File(location, path, location.name, fs.info(path)["size"] or 0), True
+        else:
+            shown_root = location.name.rstrip("/") + "/"
+            yield from _sift(location, path, shown_root, _walk(location, path))
+    elif location.is_local and os.path.exists(path) and not os.path.isfile(path):
+        raise DataError(f"{location.name} is a pipe, which can be read only once. Save it first.")
+    else:
+        yield File(location, path, location.name, fs.info(path)["size"] or 0), True
+
+
+def _walk(location: Location, folder: str) -> dict[str, int]:
+    if not location.is_local:
+        return {path: info["size"] for path, info in location.fs.find(folder, detail=True).items()}
+    sizes, seen = {}, set()
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # a link back to a folder above
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        for name in names:
+            path = f"{parent}/{name}"
+            sizes[path] = os.path.getsize(path) if os.path.exists(path) else 0
+    return sizes
+
+
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def _sift(
+    location: Location, root: str, shown_root: str, sizes: Mapping[str, int]
+) -> Iterator[tuple[File, bool | None]]:
+    # An earlier output may lie among the inputs.
+    datasets = tuple({path.partition(_CATALOG)[0] + "/" for path in sizes if _CATALOG in path})
+    for path in sorted(sizes, key=_natural):
+        inner = path[len(root) :].lstrip("/")
+        folders = inner.split("/")[:-1]
+        labels = dict(map(_partition, (folder for folder in folders if "=" in folder)))
+        file = File(location, path, shown_root + inner, sizes[path], labels=labels)
+        yield file, None if _holds_rows(file, inner) and not path.startswith(datasets) else False
+
+
+def _partition(folder: str) -> tuple[str, str | None]:
+    """The column in a folder name such as `taxi=7`, as Spark and Hive write it."""
+    name, _, value = folder.partition("=")
+    return name, None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+
+
+def _members(file: File) -> Iterator[tuple[File, bool | None]]:
+    archive = Archive(file.location, file.path)
+    try:
+        entries = [entry for entry in archive.opened().infolist() if not entry.is_dir()]
+    except Exception as error:
+        raise file.failure(error) from None
+    for entry in sorted(entries, key=lambda entry: _natural(entry.filename)):
+        name = f"{file.name}/{entry.filename}"
+        member = File(file.location, entry.filename, name, entry.file_size, archive, file.labels)
+        holds_rows = _holds_rows(member, entry.filename) and member.suffix != ".zip"
+        yield member, len(entries) == 1 or (None if holds_rows else False)
+
+
+def _holds_rows(file: File, inner: str) -> bool:
+    hidden = inner.startswith((".", "_")) or "/." in inner or "/_" in inner
+    known = file.suffix in SUFFIXES or file.suffix in ("", ".zip")
+    return known and not hidden and not _PROSE.match(posixpath.basename(inner))
+
+
+def _natural(path: str) -> tuple[str, str]:
+    """A sort key that puts `2.txt` before `10.txt`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path

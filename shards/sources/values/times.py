@@ -1,0 +1,232 @@
+"""Times as people write them, to microseconds since 1970 in UTC."""
+
+import re
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, view_numbers
+from trajfeed.shards.sources import sql
+from trajfeed.shards.sources.rows import quote
+from trajfeed.shards.sources.values.numbers import (
+    NUMBER,
+    Faults,
+    is_number,
+    matches,
+    to_text,
+    try_cast,
+    with_points,
+    without_blanks,
+)
+
+UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+"""Microseconds in each unit of Unix time."""
+
+_ORDERS = ("day-first", "month-first")
+_FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 and 9999
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_ZONE = r"\s*(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?"
+_CLOCK = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?\s*(?P<half>[ap]m)?" + _ZONE
+_THEN_CLOCK = rf"(?:(?:t|,?\s+){_CLOCK})?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
+_NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
+_EITHER = r"(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<Y>\d{4})"
+_PATTERNS = (
+    r"(?P<Y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)" + _THEN_CLOCK,
+    _EITHER + _THEN_CLOCK,
+    rf"{_WEEKDAY}{_NAME}\s+(?P<d>\d\d?)\s+{_CLOCK}\s+(?P<Y>\d{{4}})",
+    rf"{_WEEKDAY}(?P<d>\d\d?)[-/ ]{_NAME}[-/ ](?P<Y>\d{{4}}){_THEN_CLOCK}",
+    rf"{_WEEKDAY}{_NAME}\s+(?P<d>\d\d?),?\s+(?P<Y>\d{{4}}){_THEN_CLOCK}",
+    r"(?P<Y>\d{4})(?P<m>\d\d)(?P<d>\d\d)[t ](?P<H>\d\d)(?P<M>\d\d)(?P<S>\d\d)" + _ZONE,
+)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How to read a column of times."""
+
+    format: str | None = None  # as --time-format; None reads what is written unambiguously
+    zone: str = "UTC"  # of times that name none
+    usual_unit: str = "s"  # of numbers whose size does not give their unit away
+
+
+def check_format(text: str) -> None:
+    """Raise UsageError unless `text` can be a --time-format."""
+    if text in (*UNITS, *_ORDERS, "excel") or _frame_rate(text):
+        return
+    try:
+        if "%" in text:
+            _strptime(pa.array([""]), Clock(text))
+            return
+    except duckdb.Error:
+        pass
+    raise UsageError(
+        f"--time-format {text!r} is not known. Give a pattern such as '%d/%m/%Y %H:%M:%S', or "
+        "day-first, month-first, s, ms, us, ns, excel, or a frame rate such as 25fps."
+    )
+
+
+def parse_times(values: pa.Array, clock: Clock) -> tuple[Ints, Faults]:
+    """Microseconds in UTC, with `NO_TIME` for the times that are missing or faulty."""
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        times = _from_timestamps(values, clock.zone)
+    elif clock.format and "%" in clock.format:
+        times = _strptime(without_blanks(to_text(values)), clock)
+    elif is_number(values.type):
+        times = _from_numbers(values, clock)
+    else:
+        times = _from_text(to_text(values, trim=False), clock)
+    if not len(times) or (times.min() >= _FIRST and times.max() <= _LAST):
+        return times, {}
+    lost = (times < _FIRST) | (times > _LAST)
+    written = without_blanks(to_text(values))
+    wrong = np.flatnonzero(lost & view_numbers(written.is_valid()))
+    hint = f"does not fit --time-format {clock.format!r}."
+    hint = hint if clock.format else "is not a time. If it is, describe it with --time-format."
+    texts = written.take(wrong).to_pylist()
+    faults = {at: f"{quote(text)} {hint}" for at, text in zip(wrong.tolist(), texts, strict=True)}
+    return np.where(lost, NO_TIME, times), faults
+
+
+def order_of_dates(values: pa.Array) -> str | None:
+    """ "day-first" or "month-first" if some date tells, "ambiguous" if one needs to, else None."""
+    found = pc.extract_regex(pc.unique(to_text(values)), rf"^{_EITHER}").drop_null()
+    a, b = (_integers(found.field(name)) for name in "ab")
+    day_first, month_first = np.sum((a > 12) & (b <= 12)), np.sum((b > 12) & (a <= 12))
+    if day_first or month_first:
+        return _ORDERS[int(month_first > day_first)]
+    return "ambiguous" if np.any(a != b) else None
+
+
+def to_local(times: Ints, zone: str) -> Ints:
+    """What a wall clock in `zone` shows at each time."""
+    if zone == "UTC":
+        return times
+    stamps = pa.array(times, pa.timestamp("us", zone), mask=times == NO_TIME)
+    return _micros(pc.local_timestamp(stamps))
+
+
+def _micros(stamps: pa.Array) -> Ints:
+    integers = stamps.cast(pa.int64())
+    return view_numbers(integers.fill_null(NO_TIME) if integers.null_count else integers)
+
+
+def _from_timestamps(stamps: pa.Array, zone: str) -> Ints:
+    if getattr(stamps.type, "tz", None) or zone == "UTC":
+        return _micros(stamps.cast(TIMESTAMP, safe=False))
+    stamps = stamps.cast(pa.timestamp("us"), safe=False)
+    return _micros(pc.assume_timezone(stamps, zone, ambiguous="earliest", nonexistent="latest"))
+
+
+def _from_local(times: Ints, zone: str) -> Ints:
+    return _from_timestamps(pa.array(times, pa.timestamp("us"), mask=times == NO_TIME), zone)
+
+
+def _frame_rate(text: str | None) -> float | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)fps", text or "")
+    return float(match[1]) if match else None
+
+
+def _from_numbers(values: pa.Array, clock: Clock) -> Ints:
+    floats = view_numbers(values.cast(pa.float64(), safe=False).fill_null(np.nan))
+    size = np.abs(floats)
+    scale: float | Array = UNITS.get(clock.format or clock.usual_unit, 1e6)
+    if rate := _frame_rate(clock.format):
+        scale = 1e6 / rate
+    elif clock.format == "excel":  # days since 1900, whose fractions are good to a millisecond
+        floats, scale = np.rint((floats - 25_569) * 86_400_000), 1e3
+    elif clock.format not in UNITS:  # 1989 to 2103 has another size in each unit
+        for micros in UNITS.values():
+            if (plausible := (size >= 6e14 / micros) & (size < 4.2e15 / micros)).any():
+                scale = micros if plausible.all() else np.where(plausible, micros, scale)
+    with np.errstate(over="ignore", invalid="ignore"):
+        good = np.abs(floats * scale) <= _LAST
+        times = np.rint(np.where(good, floats * scale, 0)).astype(np.int64)
+    if pa.types.is_integer(values.type) and np.any(size > 2**53):  # too fine for a float
+        exact = view_numbers(values.fill_null(0)).astype(np.int64)
+        times = np.where(scale == UNITS["ns"], exact // 1000, times)
+    times = np.where(good, times, NO_TIME)
+    return _from_local(times, clock.zone) if clock.format == "excel" else times
+
+
+def _from_text(text: pa.Array, clock: Clock) -> Ints:
+    for kind in (pa.timestamp("us"), TIMESTAMP):
+        if (stamps := try_cast(text, kind)) is not None:
+            return _from_timestamps(stamps, clock.zone)
+    for kind in (pa.int64(), pa.float64()):
+        if (numbers := try_cast(text, kind)) is not None:
+            return _from_numbers(numbers, clock)
+    coded = text.dictionary_encode(null_encoding="encode")
+    distinct = pc.ascii_lower(without_blanks(coded.dictionary))
+    times = np.full(len(distinct), NO_TIME)
+    left = np.flatnonzero(view_numbers(distinct.is_valid()))
+    for pattern in _PATTERNS:
+        found = pc.extract_regex(distinct.take(left), f"^{pattern}$")
+        matched = view_numbers(found.is_valid())
+        if matched.any():
+            times[left[matched]] = _from_parts(found.drop_null(), clock)
+            left = left[~matched]
+    rest = with_points(distinct.take(left), decimal_comma=True)
+    whole = matches(rest, r"-?\d{1,18}|[1-8]\d{18}")
+    for kind, fits in ((pa.int64(), whole), (pa.float64(), matches(rest, NUMBER) & ~whole)):
+        times[left[fits]] = _from_numbers(rest.filter(fits).cast(kind), clock)
+    return times[view_numbers(coded.indices)]
+
+
+def _integers(digits: pa.Array) -> Ints:
+    return view_numbers(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
+
+
+def _from_parts(found: pa.StructArray, clock: Clock) -> Ints:
+    """Times from the named groups of one of the patterns."""
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
+    if "a" in parts:
+        day_first = clock.format == "day-first"
+        parts["d"], parts["m"] = (parts[key] for key in ("ab" if day_first else "ba"))
+    year, day, hour, minute, second = (_integers(parts[key]) for key in "YdHMS")
+    if "name" in parts:
+        month = view_numbers(pc.index_in(parts["name"], pa.array(_MONTHS))) + 1
+    else:
+        month = _integers(parts["m"])
+    good = (month >= 1) & (month <= 12) & (minute < 60) & (second <= 60)
+    good &= (hour < 24) | ((hour == 24) & (minute + second == 0))
+    if "a" in parts and clock.format not in _ORDERS:
+        good &= day == month
+    fraction: Ints | int = 0
+    if "half" in parts:
+        am, pm = (view_numbers(pc.equal(parts["half"], half)) for half in ("am", "pm"))
+        good &= ~(am | pm) | (hour <= 12)
+        hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
+        fraction = _integers(pc.utf8_slice_codeunits(pc.utf8_rpad(parts["f"], 6, "0"), 0, 6))
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    good &= days.astype("datetime64[M]") == months
+    seconds = ((days.astype(np.int64) * 24 + hour) * 60 + minute) * 60 + second
+    wall = seconds * 1_000_000 + fraction
+    zones = parts["zone"].dictionary_encode()
+    offsets = np.array([_offset(zone) for zone in zones.dictionary.to_pylist()])
+    offset = offsets[view_numbers(zones.indices)]
+    good &= np.isnan(offset) | (np.abs(offset) <= 18 * 3600)
+    fixed = wall - np.nan_to_num(offset).astype(np.int64) * 1_000_000
+    return np.where(good, np.where(np.isnan(offset), _from_local(wall, clock.zone), fixed), NO_TIME)
+
+
+def _offset(zone: str) -> float:
+    """Seconds east of UTC; NaN for a time that names no zone."""
+    match = re.search(r"([+-])(\d\d??):?(\d\d)?$", zone)
+    if not match:
+        return 0 if zone else np.nan
+    return (int(match[2]) * 3600 + int(match[3] or 0) * 60) * (-1 if match[1] == "-" else 1)
+
+
+def _strptime(text: pa.Array, clock: Clock) -> Ints:
+    assert clock.format
+    parsed = f"try(strptime(text, {sql.literal(clock.format)}))"
+    with sql.connect() as connection:
+        stamps = sql.evaluate(connection, parsed, pa.table({"text": text}))
+    in_utc = re.search(r"(?<!%)(Z|UTC|GMT)$", clock.format)
+    return _from_timestamps(stamps, "UTC" if in_utc else clock.zone)

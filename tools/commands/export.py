@@ -1,0 +1,44 @@
+"""`trajfeed export`."""
+
+from typing import Annotated
+
+import typer
+
+from trajfeed.tools import options
+from trajfeed.tools.display import printable, show_progress
+
+
+def export(
+    url: options.Url,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="FILE", help="A .csv, .parquet or .geojson file."),
+    ],
+    split: Annotated[
+        str | None, typer.Option(help="Only this split. Default: all, with a split column.")
+    ] = None,
+    version: options.Version = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="csv|parquet|geojson", help="Default: by FILE's suffix.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    storage_option: options.StorageOptions = None,
+) -> None:
+    """Write a dataset back to CSV (a point a row), Parquet or GeoJSON."""
+    from trajfeed.shards.building.report import count
+    from trajfeed.shards.exporting.export import export
+    from trajfeed.shards.storage.address import Address
+
+    with show_progress() as progress:
+        written = export(
+            url,
+            output,
+            split=split,
+            version=version,
+            format=format,
+            overwrite=overwrite,
+            storage_options=options.storage_options(storage_option),
+            progress=progress,
+        )
+    amount = count(written, "trajectory", "trajectories")
+    print(f"Wrote {amount} to {printable(Address.parse(output))}")
