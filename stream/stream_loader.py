@@ -3,7 +3,8 @@
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.counters import Counters
@@ -11,6 +12,7 @@ from trajfeed.shards.units import whole_number
 from trajfeed.stream.feed.workers import Workers
 from trajfeed.stream.plan.course import Course, Leg
 from trajfeed.stream.plan.position import Position
+from trajfeed.stream.training.lightning import Fit
 from trajfeed.stream.training.state import load_state, save_state
 from trajfeed.stream.trajectory_stream import TrajectoryStream
 
@@ -22,6 +24,8 @@ class StreamLoader:
     started again by the next one, from where it began, so a peek is harmless; a loop that stops
     early on purpose calls `set_epoch`. `counters` tells what reading has cost.
     """
+
+    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
 
     def __init__(
         self,
@@ -48,6 +52,8 @@ class StreamLoader:
         self._stream_settings = 0
         self._iteration = 0
         self._restarts: int | None = None  # None once the caller has said where to go on
+        self._loaded: Position | None = None  # until the next iteration
+        self._trainer_ahead = 0  # in epochs
 
     @property
     def epoch(self) -> int:
@@ -59,9 +65,9 @@ class StreamLoader:
         return self._now().step
 
     @property
-    def sampler(self) -> Self:
+    def sampler(self) -> Any:
         """Lightning, and loops written for DistributedSampler, call `sampler.set_epoch`."""
-        return self
+        return SimpleNamespace(set_epoch=lambda epoch: self.set_epoch(epoch - self._trainer_ahead))
 
     def __len__(self) -> int:
         """The steps of this epoch, on every rank. `len(loader) - loader.step` are still to come."""
@@ -82,12 +88,16 @@ class StreamLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state` at the next iteration, with any number of ranks and workers."""
         self._now()
-        self._go_to(load_state(self._pipeline, state))
+        self._loaded = load_state(self._pipeline, state)
+        self._go_to(self._loaded)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so nothing is settled before the first batch is asked for: Lightning calls
         # iter() before it sets the epoch.
         self._begin()
+        loaded, self._loaded = self._loaded, None
+        if (fit := Fit.training_on(self)) and not self._agree_with(fit, loaded):
+            return
         iteration, (course, done) = self._iteration, self._course(self._start)
         leg, counters = course.leg, self.counters
         asked = time.perf_counter()
@@ -129,7 +139,8 @@ class StreamLoader:
     def _begin(self) -> None:
         taken = self._now().step - self._start.step
         restarts = 0 if self._restarts is None else self._restarts + 1
-        if restarts > 1 or (restarts and taken > 1):  # one look at one batch is only a peek
+        peek = restarts == 1 and taken <= 1
+        if restarts and not peek and self._pipeline.planner.batching.shuffle:
             warnings.warn(
                 f"Epoch {self.epoch} was left after {taken} steps and now starts again, with the "
                 "same batches. If the loop stops early on purpose, call loader.set_epoch(epoch).",
@@ -137,3 +148,13 @@ class StreamLoader:
             )
         self._go_to(self._start)
         self._restarts = restarts
+
+    def _agree_with(self, fit: Fit, loaded: Position | None) -> bool:
+        """Keep a loaded position that Lightning numbers otherwise. False: no batch is left."""
+        if loaded and (resumed := fit.resume(loaded)):
+            self._go_to(loaded)
+            self._trainer_ahead, over = resumed
+            if over:
+                return False
+        fit.check(len(self) - self.step, len(self.stream))
+        return True

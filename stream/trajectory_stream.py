@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeAlias
 
 from torch.utils.data import IterableDataset, get_worker_info
@@ -95,11 +96,14 @@ class TrajectoryStream(IterableDataset[Any]):
 
     def __iter__(self) -> "_Steps":
         rank, world_size = self._topology.find()
-        check_callers(self, world_size)
-        return _Steps(self, Leg(self._epoch.cell.epoch, (), world_size, rank))
+        check_callers(self, self._topology)
+        fetched = getattr(get_worker_info(), "dataset", None) is self
+        epoch = self._epoch.for_worker() if fetched else self._epoch.cell.epoch
+        return _Steps(self, Leg(epoch, (), world_size, rank))
 
     def __getstate__(self) -> dict[str, Any]:
-        check_callers(self, self._topology.find()[1])  # a spawned worker cannot see these callers
+        if get_spawning_popen() is not None:  # a spawned worker cannot see these callers
+            check_callers(self, self._topology)
         return vars(self)
 
 
@@ -112,6 +116,7 @@ class _Steps(Iterator[Any]):
         self._pipeline, self._cell, self._leg = stream._pipeline, stream._epoch.cell, leg
         self._feeder = Feeder(self._pipeline, Counters(), self._worker, self._workers)
         self._step, self._steps = self._worker, len(stream)
+        self._state: dict[str, Any] | None = None
 
     def __next__(self) -> Any:
         if self._step >= self._steps:
@@ -127,20 +132,29 @@ class _Steps(Iterator[Any]):
         self._feeder.close()
 
     def state_dict(self) -> dict[str, Any]:
+        if self._state is None:  # this is called after every batch
+            self._state = save_state(self._pipeline, Position(self._leg.epoch))
         return {
-            "stream": save_state(self._pipeline, Position(self._leg.epoch)),
+            "stream": self._state,
             "processes": [self._leg.world_size, self._workers],
             "step": self._step,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = load_state(self._pipeline, state["stream"])
-        if state["processes"] != (own := [self._leg.world_size, self._workers]):
+        position = load_state(self._pipeline, state.get("stream", state))
+        if state.get("processes") != (own := [self._leg.world_size, self._workers]):
             raise UsageError(
-                f"The state was saved with [ranks, workers] = {state['processes']}, but there are "
-                f"now {own}. Only a StreamLoader can resume on other numbers."
+                f"The state was saved with [ranks, workers] = {state.get('processes')}, but there "
+                f"are now {own}. Only a StreamLoader can resume on other numbers."
             )
-        self._leg, self._step = self._leg._replace(epoch=position.epoch), state["step"]
+        own_steps = range(self._worker, self._steps + self._workers, self._workers)
+        if type(step := state.get("step")) is not int or step not in own_steps:
+            raise UsageError(
+                f"The state is damaged: worker {self._worker} of {self._workers} cannot be at "
+                f"step {step!r} of {self._steps}. Load another checkpoint."
+            )
+        self._leg, self._step = self._leg._replace(epoch=position.epoch), step
+        self._state = None
 
     def _watch_for_a_repeated_epoch(self) -> None:
         if self._step == 0 and self._cell.used and self._pipeline.planner.batching.shuffle:

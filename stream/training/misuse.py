@@ -1,39 +1,27 @@
-"""Refusing wrappers that would batch or shard the stream a second time.
-
-A dataset is told nothing of the loader around it, so this looks at who is calling. Classes are
-known by name, which needs none of their libraries imported.
-"""
-
-import inspect
-from collections.abc import Iterator
-from typing import Any
+"""Refusing wrappers that would batch, reorder or shard the stream a second time."""
 
 from trajfeed.shards.errors import UsageError
-
-_SHARDERS = {"DataLoaderDispatcher", "IterableDatasetShard"}
-_CALLERS_SEARCHED = 40
-
-
-def check_callers(stream: object, world_size: int) -> None:
-    for caller in _callers():
-        names = {kind.__name__ for kind in type(caller).__mro__}
-        fetches_it = "_IterableDatasetFetcher" in names and caller.dataset is stream
-        if fetches_it and caller.auto_collation:
-            raise UsageError(
-                "The stream yields whole batches, and this DataLoader would batch them again. "
-                "Use DataLoader(stream, batch_size=None), or StreamLoader(stream)."
-            )
-        if world_size > 1 and names & _SHARDERS:
-            raise UsageError(
-                "The stream already gives each rank its share, and Accelerate would shard it "
-                "again and lose data. Use a StreamLoader, which prepare() leaves alone."
-            )
+from trajfeed.stream.training.callers import callers
+from trajfeed.stream.training.topology import Topology
 
 
-def _callers() -> Iterator[Any]:
-    frame = inspect.currentframe()
-    for _ in range(_CALLERS_SEARCHED):
-        if frame is None or (frame := frame.f_back) is None:
-            return
-        if frame.f_code.co_varnames[:1] == ("self",):
-            yield frame.f_locals.get("self")
+def check_callers(stream: object, topology: Topology) -> None:
+    """Raise if the wrapper that is starting on `stream` would spoil its batches."""
+    found = callers("torch", "torchdata", "accelerate")
+    if found.keys() & {"DataLoaderDispatcher", "IterableDatasetShard"} and topology.find()[1] > 1:
+        raise UsageError(
+            "The stream already gives each rank its share, and Accelerate would shard it "
+            "again and lose data. Use a StreamLoader, which prepare() leaves alone."
+        )
+    fetcher = found.get("_IterableDatasetFetcher")
+    if getattr(fetcher, "dataset", None) is stream and getattr(fetcher, "auto_collation", False):
+        raise UsageError(
+            "The stream yields whole batches, and this DataLoader would batch them again. "
+            "Use DataLoader(stream, batch_size=None), or StreamLoader(stream)."
+        )
+    iterator = found.get("_BaseDataLoaderIter")
+    if getattr(iterator, "_dataset", None) is stream and not getattr(iterator, "_in_order", True):
+        raise UsageError(
+            "This DataLoader has in_order=False, so its steps would differ from run to run and "
+            "a resume would lose or repeat batches. Leave in_order out."
+        )

@@ -23,17 +23,27 @@ class SharedEpoch:
     def __init__(self, epoch: int = 0, settings: int = 0, used: bool = False) -> None:
         self.cell: Any = RawValue(_Cell, epoch, settings, used)
         self._owner = os.getpid()
+        self._at_launch: int | None = None
         _living.add(self)
 
     def set(self, epoch: int) -> None:
-        self._make_own()
-        self.cell.epoch, self.cell.used = epoch, False
+        self._make_own()  # in a worker too, which must not move its fellows
+        self.cell.epoch, self.cell.used, self._at_launch = epoch, False, None
         self.cell.settings += 1
+
+    def for_worker(self) -> int:
+        """The epoch of a worker's next pass.
+
+        New workers get here one by one, long after `iter()` has returned. So that they agree
+        whatever is set meanwhile, their first pass takes the epoch that they were launched in.
+        """
+        epoch, self._at_launch = self._at_launch, None
+        return int(self.cell.epoch if epoch is None else epoch)
 
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen() is None:  # a copy, not a child process
             return {"values": self._values()}
-        self._make_own()
+        self._before_launch()
         return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -47,13 +57,18 @@ class SharedEpoch:
         return self.cell.epoch, self.cell.settings, self.cell.used
 
     def _make_own(self) -> None:
-        if self._owner != os.getpid() and get_worker_info() is None:
+        if self._owner != os.getpid():
             SharedEpoch.__init__(self, *self._values())
+
+    def _before_launch(self) -> None:
+        if get_worker_info() is None:
+            self._make_own()
+            self._at_launch = self.cell.epoch
 
 
 def _before_fork() -> None:
     for shared in list(_living):
-        shared._make_own()
+        shared._before_launch()
 
 
 _living: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()

@@ -90,14 +90,18 @@ def _check_dataset(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
 
 
 def _check_settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    names = [name for name in own if saved[name] != own[name]]
-    # The caps follow from the other settings too, so blame planned_length only if they agree.
-    names = [name for name in names if name != "planned_length"] or names
-    if names:
+    if names := [name for name in own if name != "planned_length" and saved[name] != own[name]]:
         was, now = (", ".join(f"{n}={side[n]!r}" for n in names) for side in (saved, own))
         raise UsageError(
             f"The state was saved with {was}, but this stream has {now}. Make the stream with the "
             f"saved settings. {_START_AFRESH}"
+        )
+    # The caps follow from the other settings too, so this is to blame only if they agree.
+    if saved["planned_length"] != own["planned_length"]:
+        raise UsageError(
+            "The state was saved with a planned_length that gives other batch sizes (their "
+            f"checksum is {saved['planned_length']:.8}, and here {own['planned_length']:.8}). "
+            f"Make the stream with the saved function. {_START_AFRESH}"
         )
 
 

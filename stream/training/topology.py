@@ -1,5 +1,6 @@
 """Which rank this process is, of how many."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -17,15 +18,21 @@ class Topology:
         if (rank is None) != (world_size is None):
             raise UsageError("Pass both rank and world_size, or neither.")
         self._given = None if rank is None else _checked(rank, world_size)
-        self._parents: tuple[int, int] | None = None
+        self._inherited: dict[int, tuple[int, int] | None] = {}  # by process id
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, so it takes its parent's answer along.
-        return {"_given": self._given, "_parents": _from_process_group()}
+        found = None
+        with contextlib.suppress(UsageError):  # it is raised where the answer is needed
+            found = self.find()
+        return {"given": self._given, "found": found}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._given, self._inherited = state["given"], {os.getpid(): state["found"]}
 
     def find(self) -> tuple[int, int]:
         """The rank and the world size."""
-        inherited = self._parents if get_worker_info() else None
+        inherited = self._inherited.get(os.getpid()) if get_worker_info() else None
         return self._given or _from_process_group() or inherited or _from_environment()
 
 
@@ -42,7 +49,8 @@ def _from_environment() -> tuple[int, int]:
     if not (rank and world_size and rank.strip().isdigit() and world_size.strip().isdigit()):
         raise UsageError(
             f"The environment has RANK={rank} and WORLD_SIZE={world_size}, but both must be "
-            "numbers, or both unset. Mend them, or pass rank= and world_size= to the stream."
+            "numbers, or both unset. Mend them, start the process group before the stream is "
+            "measured or read, or pass rank= and world_size= to the stream."
         )
     return _checked(int(rank), int(world_size))
 
