@@ -6,6 +6,16 @@ import sys
 import typer
 
 from trajfeed.shards import TrajfeedError, UsageError
+from trajfeed.tools.commands.bench import bench
+from trajfeed.tools.commands.build import build
+from trajfeed.tools.commands.cache import cache
+from trajfeed.tools.commands.export import export
+from trajfeed.tools.commands.demo import demo
+from trajfeed.tools.commands.gc import gc
+from trajfeed.tools.commands.head import head
+from trajfeed.tools.commands.verify import verify
+
+COMMANDS = (demo, build, head, verify, export, gc, cache, bench)
 
 app = typer.Typer(
     help="Build trajectories into shards, and look at what is stored.",
@@ -14,6 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, credentials included
     rich_markup_mode=None,
 )
+for command in COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,0 +1,142 @@
+"""Train a small t2vec, then write one embedding per trip.
+
+    python examples/t2vec.py                                         # on made-up trips
+    torchrun --nproc-per-node 8 examples/t2vec.py s3://bucket/porto  # with splits train and val
+
+Run it again, on any number of ranks, and it goes on from its last checkpoint.
+"""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from trajfeed.shards import Dataset, open_dataset
+from trajfeed.shards.synthetic import taxi_trips
+from trajfeed.stream import (
+    GridTokenizer,
+    PadCollate,
+    StreamLoader,
+    T2VecCollate,
+    Tokenize,
+    TrajectoryStream,
+)
+from trajfeed.tools.demo.model import T2Vec  # thirty lines of plain torch: copy it to change it
+
+
+def flag_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Train a small t2vec.")
+    parser.add_argument("url", nargs="?", help="a dataset with the splits train and val")
+    parser.add_argument("--grid", help="a tokenizer from `trajfeed vocab`; default: fit one")
+    parser.add_argument("--out", type=Path, default=Path("t2vec-run"), help="all ranks share it")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--max-points", type=int, default=4096)
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--save-every", type=int, default=200, help="in steps")
+    return parser
+
+
+def open_data(url: str | None, grid: str | None) -> tuple[Dataset, Dataset, GridTokenizer]:
+    if url:  # naming the columns makes a missing id an error now, not after the training
+        train, val = (open_dataset(url, s, columns=["id", "lon", "lat"]) for s in ("train", "val"))
+    else:
+        train = Dataset.from_items(taxi_trips(5_000))
+        val = Dataset.from_items(taxi_trips(500, first=5_000))
+    tokenizer = GridTokenizer.load(grid) if grid else GridTokenizer.build(train, cell_size=600)
+    return train, val, tokenizer
+
+
+@torch.no_grad()
+def validate(model: T2Vec, loader: StreamLoader, device: torch.device) -> float:
+    """The mean loss of a trip. It is exact: each trip counts once, and a filler never."""
+    sums = torch.zeros(2, dtype=torch.float64, device=device)
+    loader.set_epoch(0)  # the same noise every time
+    for batch in loader:
+        batch = batch.to(device, non_blocking=True)
+        sums[0] += (model(batch.src, batch.lengths, batch.target) * batch.valid).sum()
+        sums[1] += batch.valid.sum()
+    if dist.is_initialized():
+        dist.all_reduce(sums)
+    return float(sums[0] / sums[1])
+
+
+@torch.no_grad()
+def write_embeddings(model: T2Vec, trips: Dataset, tokenizer: GridTokenizer, out: Path) -> None:
+    """Each rank writes its share of the trips to a Parquet file in `out`/embeddings."""
+    folder, device = out / "embeddings", model.output.weight.device
+    if rank() == 0:
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in folder.glob("rank-*.parquet"):  # an earlier run may have had more ranks
+            old.unlink()
+    if dist.is_initialized():
+        dist.barrier()
+    clean = PadCollate(["token", "id"], transform=Tokenize(tokenizer))
+    schema = pa.schema({"id": pa.string(), "embedding": pa.list_(pa.float32())})
+    with pq.ParquetWriter(folder / f"rank-{rank()}.parquet", schema) as writer:
+        for batch in TrajectoryStream(trips, max_points=65_536, collate=clean, shuffle=False):
+            vectors = model.embed(batch.token.to(device), batch.lengths).cpu().numpy()
+            table = pa.table([batch.id, list(vectors)], schema=schema)
+            writer.write_table(table.filter(batch.valid.numpy()))
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def main() -> None:
+    flags = flag_parser().parse_args()
+    gpu = torch.cuda.is_available()
+    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if gpu else "cpu")
+    if gpu:
+        torch.cuda.set_device(device)
+    if "RANK" in os.environ:
+        dist.init_process_group("nccl" if gpu else "gloo")
+
+    train, val, tokenizer = open_data(flags.url, flags.grid)
+    collate = T2VecCollate(tokenizer)
+    stream = TrajectoryStream(train, max_points=flags.max_points, collate=collate)
+    loader = StreamLoader(stream, num_workers=flags.workers, pin_memory=gpu)
+    val_loader = StreamLoader(TrajectoryStream(val, max_points=flags.max_points, collate=collate))
+
+    torch.manual_seed(0)
+    model = T2Vec(len(tokenizer), tokenizer.pad).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
+    checkpoint = flags.out / "checkpoint.pt"
+    flags.out.mkdir(parents=True, exist_ok=True)
+    if checkpoint.exists():
+        for name, state in torch.load(checkpoint, device, weights_only=True).items():
+            parts[name].load_state_dict(state)
+    if rank() == 0:
+        print(f"starting at epoch {loader.epoch}, step {loader.step}", flush=True)
+    parallel = DistributedDataParallel(model) if dist.is_initialized() else model
+
+    for epoch in range(loader.epoch, flags.epochs):
+        for batch in loader:
+            batch = batch.to(device, non_blocking=True)
+            losses = parallel(batch.src, batch.lengths, batch.target) * batch.valid
+            optimizer.zero_grad()
+            # Not losses.mean(): a batch of long trips has few rows, and each would weigh more.
+            (losses.sum() / stream.mean_batch_size).backward()
+            optimizer.step()
+            if rank() == 0 and loader.step % flags.save_every == 0:  # it is 0 after the last batch
+                draft = checkpoint.with_suffix(".draft")
+                torch.save({name: part.state_dict() for name, part in parts.items()}, draft)
+                draft.replace(checkpoint)
+        loss = validate(model, val_loader, device)
+        if rank() == 0:
+            print(f"epoch {epoch}: validation loss {loss:.4f}", flush=True)
+
+    write_embeddings(model, train, tokenizer, flags.out)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

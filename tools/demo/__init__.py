@@ -1,0 +1,1 @@
+"""The demo: synthetic trips, from a CSV to a trained model."""
