@@ -46,7 +46,9 @@ class Deltas(Transform):
             on_sphere = names[0] == "lon" and self.unit != "mercator"
             if names[0] == "lon" and not on_sphere:
                 x, y = unwrapped(offsets, x) * UNITS_PER_DEGREE, mercator_y(y)
-            added["distance"], bearing = _steps(offsets, x, y, shift, on_sphere)
+            east, north = np.diff(x), np.diff(y)
+            steps = _arcs(east, y) if on_sphere else (east, north, np.sqrt(east**2 + north**2))
+            added["distance"], bearing = _within_rows(offsets, *steps, shift)
             if "dt" in added:
                 added["speed"] = np.zeros(len(x))
                 np.divide(added["distance"], added["dt"], added["speed"], where=added["dt"] > 0)
@@ -82,23 +84,34 @@ def _seconds(offsets: Ints, times: Ints, shift: int) -> Array:
 
 
 @kernel
-def _steps(offsets: Ints, x: Array, y: Array, shift: int, on_sphere: bool) -> tuple[Array, Array]:
-    distances, bearings = np.zeros(len(x)), np.zeros(len(x))
+def _arcs(turns: Array, lat: Array) -> tuple[Array, Array, Array]:
+    """From each point to the next, `turns` degrees east: a vector of the heading, and metres."""
+    east, north, metres = np.empty(len(turns)), np.empty(len(turns)), np.empty(len(turns))
+    for i in range(len(turns)):
+        sin, cos = sin_cos(lat[i])
+        sin_lon, cos_lon = sin_cos(turns[i] / 2)
+        sin_lat, cos_lat = sin_cos((lat[i + 1] - lat[i]) / 2)
+        cos_next = cos - 2 * sin_lat * (sin * cos_lat + cos * sin_lat)
+        # In half angles, the usual formulas lose no digits on short steps.
+        east[i] = sin_lon * cos_lon * cos_next
+        north[i] = sin_lat * cos_lat + sin * cos_next * sin_lon * sin_lon
+        metres[i] = sin_lat * sin_lat + cos * cos_next * sin_lon * sin_lon
+    for i in range(len(turns)):
+        haversine = min(abs(metres[i]), 1.0)
+        metres[i] = 2 * EARTH_RADIUS * angle(math.sqrt(haversine), math.sqrt(1 - haversine))
+    return east, north, metres
+
+
+@kernel
+def _within_rows(
+    offsets: Ints, east: Array, north: Array, lengths: Array, shift: int
+) -> tuple[Array, Array]:
+    distances, bearings = np.zeros(offsets[-1]), np.zeros(offsets[-1])
     for row in range(len(offsets) - 1):
-        for i in range(offsets[row] + 1, offsets[row + 1]):
-            east, north = x[i] - x[i - 1], y[i] - y[i - 1]
-            if on_sphere:
-                (sin, cos), cos_next = sin_cos(y[i - 1]), sin_cos(y[i])[1]
-                (sin_lon, cos_lon), (sin_lat, cos_lat) = sin_cos(east / 2), sin_cos(north / 2)
-                haversine = min(sin_lat**2 + cos * cos_next * sin_lon**2, 1.0)
-                distance = 2 * EARTH_RADIUS * angle(math.sqrt(haversine), math.sqrt(1 - haversine))
-                # In half angles, the usual formula loses no digits on short steps.
-                east = sin_lon * cos_lon * cos_next
-                north = sin_lat * cos_lat + sin * cos_next * sin_lon**2
-            else:
-                distance = math.sqrt(east * east + north * north)
-            if distance > 0 and math.isfinite(east + north):
-                bearing = math.degrees(math.atan2(east, north))
+        for i in range(offsets[row], offsets[row + 1] - 1):
+            if lengths[i] > 0 and math.isfinite(east[i] + north[i]):
+                bearing = math.degrees(math.atan2(east[i], north[i]))
                 bearing += 360 * (bearing < 0)
-                distances[i - shift], bearings[i - shift] = distance, bearing * (bearing < 360)
+                distances[i + 1 - shift] = lengths[i]
+                bearings[i + 1 - shift] = bearing * (bearing < 360)
     return distances, bearings

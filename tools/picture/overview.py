@@ -60,10 +60,10 @@ def _up_to(batches: Iterator[TrajectoryBatch], points: int) -> Iterator[Trajecto
 
 
 def _typical(batch: TrajectoryBatch, seed: int) -> TrajectoryBatch:
-    """A few rows at random, of 20 to 80 points if there are any: those show perturbation best."""
+    """A few rows at random, of 15 to 25 points if there are any: those show perturbation best."""
     rows = permutation(key_of(seed), len(batch))
     lengths = batch.lengths[rows]
-    unsuited = np.maximum(np.maximum(20 / lengths, lengths / 80), 1)
+    unsuited = np.maximum(np.maximum(15 / lengths, lengths / 25), 1)
     return batch.take(rows[np.argsort(unsuited, kind="stable")[:_EXAMPLES]]).with_keys(seed)
 
 
