@@ -1,6 +1,7 @@
 """TULER: a GRU reads a day of check-ins and says whose they are.
 
-    trajfeed build checkins.txt -o days --split-by entity-time --split train=0.8,test=0.2 ...
+    trajfeed build checkins.txt -o days --segment day --min-length 5 \\
+        --split train=0.8,test=0.2 --split-by entity-time
     python examples/tuler.py days
 
 The dataset needs `loc`, `entity_id`, and a second split to test on. With no URL this makes one up.
