@@ -9,13 +9,17 @@ from trajfeed.shards import TrajfeedError, UsageError
 from trajfeed.tools.commands.bench import bench
 from trajfeed.tools.commands.build import build
 from trajfeed.tools.commands.cache import cache
-from trajfeed.tools.commands.export import export
 from trajfeed.tools.commands.demo import demo
+from trajfeed.tools.commands.export import export
 from trajfeed.tools.commands.gc import gc
 from trajfeed.tools.commands.head import head
+from trajfeed.tools.commands.index import index
+from trajfeed.tools.commands.info import info
+from trajfeed.tools.commands.plot import plot
 from trajfeed.tools.commands.verify import verify
+from trajfeed.tools.commands.vocab import vocab
 
-COMMANDS = (demo, build, head, verify, export, gc, cache, bench)
+COMMANDS = (demo, build, index, info, head, vocab, plot, bench, export, verify, gc, cache)
 
 app = typer.Typer(
     help="Build trajectories into shards, and look at what is stored.",

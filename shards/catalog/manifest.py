@@ -89,7 +89,7 @@ def decode_manifest(data: bytes) -> Manifest:
             _typed(fields["created"], str),
             tuple(_column(**column) for column in fields["columns"]),
             roots,
-            {name: _split(split, roots) for name, split in fields["splits"].items()},
+            {name: _split(split, {None, *roots}) for name, split in fields["splits"].items()},
             tuple(_typed(report, dict) for report in fields["reports"]),
         )
     except DataError:
@@ -117,7 +117,7 @@ def _column(name: str, kind: Any, type: str, nulls: bool) -> ColumnSpec:
     return ColumnSpec(name, kind, type, _typed(nulls, bool))
 
 
-def _split(fields: dict[str, Any], roots: tuple[str, ...]) -> Split:
+def _split(fields: dict[str, Any], roots: set[str | None]) -> Split:
     bounds = {name: (low + 0, high + 0) for name, (low, high) in fields["bounds"].items()}
     return Split(
         _count(fields["trajectories"]),
@@ -129,7 +129,7 @@ def _split(fields: dict[str, Any], roots: tuple[str, ...]) -> Split:
     )
 
 
-def _shard(fields: dict[str, Any], roots: tuple[str, ...]) -> Shard:
+def _shard(fields: dict[str, Any], roots: set[str | None]) -> Shard:
     shard = Shard(
         _path(fields["path"]),
         fields["format"],
@@ -141,7 +141,7 @@ def _shard(fields: dict[str, Any], roots: tuple[str, ...]) -> Shard:
     )
     if shard.format not in FORMATS or shard.time_unit not in (None, *MICROSECONDS):
         raise DataError(f"shard {shard.path!r} has an unknown format or time unit")
-    if shard.root not in (None, *roots):
+    if shard.root not in roots:
         raise DataError(f"shard {shard.path!r} lies outside the dataset and its roots")
     return shard
 

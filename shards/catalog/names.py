@@ -10,10 +10,10 @@ OLDEST = f"{FOLDER}/oldest"
 MANIFEST = re.compile(r"(\d{6,})\.json")
 BUILT = re.compile(
     r"(?:[^/]+/part-(?P<build>[0-9a-f]{16})-[0-9a-f]{8}-\d{5,}\.[a-z]+"
-    rf"|{FOLDER}/(?:(?P<table>[0-9a-f]{{16}})-\d+\.blocks|\d{{6,}}\.json(?=\.)|oldest(?=\.)))"
+    rf"|{FOLDER}/(?:(?P<table>[0-9a-f]{{16}})(?:-\d+\.blocks|\.claim)|\d{{6,}}\.json(?=\.)|oldest(?=\.)))"
     r"(?:(?:\.[0-9a-f]{16})?\.tmp)?"
 )
-"""Shards, block tables, and scratch files, by their path in the dataset."""
+"""Shards, block tables, claims and scratch files, by their path in the dataset."""
 
 
 def new_build() -> str:
@@ -22,6 +22,10 @@ def new_build() -> str:
 
 def manifest_name(version: int) -> str:
     return f"{FOLDER}/{version:06d}.json"
+
+
+def claim_name(build: str) -> str:
+    return f"{FOLDER}/{build}.claim"
 
 
 def block_table_name(build: str, number: int) -> str:

@@ -50,6 +50,9 @@ class ArrowFormat:
     def decode(self, block: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
         return self.decode_foreign(block, [column.name for column in columns])
 
+    def least_points(self, block: EncodedBlock) -> int:
+        return 0  # its header does not tell, and decoding is cheap
+
     def decode_foreign(self, block: EncodedBlock, names: Sequence[str]) -> pa.Table:
         batch = pa.ipc.read_record_batch(block.data, block.footer).select(names)
         batch.validate(full=True)  # offsets are followed without bounds checks from here on

@@ -55,5 +55,8 @@ class ForeignFormat(Protocol):
 
     def schema(self, footer: Any) -> pa.Schema: ...
 
+    def least_points(self, block: EncodedBlock) -> int:
+        """About how many points `block` has at least, without decoding it."""
+
     def decode_foreign(self, block: EncodedBlock, names: Sequence[str]) -> pa.Table:
         """The columns `names` of `block`, in the file's own types."""

@@ -40,6 +40,11 @@ class ParquetFormat:
         coded = [_leaf(c) for c in columns if c.type == "string" and c.name != "id"]
         return _read(block, [column.name for column in columns], coded)
 
+    def least_points(self, block: EncodedBlock) -> int:
+        group = block.footer.row_group(block.group)
+        values = max(group.column(i).num_values for i in range(group.num_columns))
+        return int(values) // 2  # a list of pairs has two values a point
+
     def decode_foreign(self, block: EncodedBlock, names: Sequence[str]) -> pa.Table:
         return _read(block, list(names), [])
 

@@ -6,8 +6,10 @@ other columns, whose nulls NumPy could not express.
 
 import io
 import json
+import math
 import tarfile
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -59,16 +61,15 @@ class _Writer:
         points = np.empty(offsets[-1], [(c.name, _DTYPES[c.type]) for c in numeric])
         for column in numeric:
             points[column.name] = from_arrow(block[column.name].chunk(0).flatten())
-        others = {
-            c.name: block[c.name].cast(_json_type(c)).to_pylist()
-            for c in self._columns
-            if not _in_npy(c)
-        }
+        others = {c.name: _json_values(block, c) for c in self._columns if not _in_npy(c)}
+        version = (1, 0) if all(column.name.isascii() for column in numeric) else (3, 0)
         for row in range(len(block)):
             text = json.dumps({k: v[row] for k, v in others.items()}, separators=(",", ":"))
             self._member("json", text.encode() + b"\n")
             array = io.BytesIO()
-            np.save(array, points[offsets[row] : offsets[row + 1]], allow_pickle=False)
+            np.lib.format.write_array(
+                array, points[offsets[row] : offsets[row + 1]], version, False
+            )
             self._member("npy", array.getvalue())
             self._rows += 1
         self._blocks.append((start, self._file.tell() - start))
@@ -115,15 +116,20 @@ def _read_npy(
 
 
 def _read_json(lines: Array, columns: Sequence[ColumnSpec]) -> dict[str, pa.Array]:
-    from pyarrow import json as arrow_json
+    rows = json.loads(b"[%b]" % lines.tobytes().rstrip().replace(b"\n", b","))
+    arrays = {}
+    for column in columns:
+        values = [row[column.name] for row in rows]
+        if column.type in ("float32", "float64"):
+            values = [float(value) if isinstance(value, str) else value for value in values]
+        arrays[column.name] = pa.array(values, _json_type(column)).cast(column.field.type)
+    return arrays
 
-    schema = pa.schema([(column.name, _json_type(column)) for column in columns])
-    table = arrow_json.read_json(
-        pa.BufferReader(pa.py_buffer(lines)),
-        arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-    )
-    return {c.name: table[c.name].combine_chunks().cast(c.field.type) for c in columns}
+
+def _json_values(block: pa.Table, column: ColumnSpec) -> list[Any]:
+    """JSON has no number for NaN or infinity, so those are spelled out."""
+    values = block[column.name].cast(_json_type(column)).to_pylist()
+    return [str(v) if isinstance(v, float) and not math.isfinite(v) else v for v in values]
 
 
 @kernel

@@ -74,7 +74,7 @@ class StoredBlocks:
             if cached and self.cache.size:
                 table = self._through_cache(block, columns, counters)
             else:
-                table = self.decode(block, columns, counters)
+                table = self.decode(block, self.fetch(block, counters), columns)
             with_nulls = [column.name for column in columns if column.nulls]
             batch = table_to_batch(table, int(self.table.first[block]), with_nulls)
             size = self.table.rows[block], self.table.points[block]
@@ -84,14 +84,17 @@ class StoredBlocks:
 
     def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
         with naming_damage(self.place(block)):
-            table = self.decode(block, columns, Counters())
+            table = self.decode(block, self.fetch(block, Counters()), columns)
             return table.cast(pa.schema([column.field for column in columns]))
 
-    def decode(self, block: int, columns: Sequence[ColumnSpec], counters: Counters) -> pa.Table:
+    def fetch(self, block: int, counters: Counters) -> EncodedBlock:
         shard, extent = self.shards[self.table.shard[block]], self.table.extent(block)
         data = self._fetch(shard, extent, counters)
         footer = self._footer(shard, counters)
-        encoded = EncodedBlock(data, extent.offset, int(self.table.group[block]), footer)
+        return EncodedBlock(data, extent.offset, int(self.table.group[block]), footer)
+
+    def decode(self, block: int, encoded: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
+        shard = self.shards[self.table.shard[block]]
         if shard.time_unit:
             table = decode_conformed(shard.format, encoded, columns, shard.time_unit)
         else:
@@ -106,7 +109,7 @@ class StoredBlocks:
         self, block: int, columns: Sequence[ColumnSpec], counters: Counters
     ) -> pa.Table:
         def decode() -> pa.Buffer:
-            table = self.decode(block, columns, counters).combine_chunks()
+            table = self.decode(block, self.fetch(block, counters), columns).combine_chunks()
             size = pa.MockOutputStream()
             _serialize(table, size)
             data = pa.allocate_buffer(size.size())

@@ -149,6 +149,10 @@ class Location:
 
         self._run("write", name, attempt, os.path.getsize(source))
 
+    def size(self, name: str) -> int:
+        info = self._run("read", name, lambda t: self._call("info", t, self._path(name)))
+        return int(info["size"] or 0)
+
     def remove(self, name: str) -> None:
         with contextlib.suppress(NotFoundError):
             self._run("remove", name, lambda t: self._call("rm_file", t, self._path(name)))

@@ -10,12 +10,14 @@ from typing import Any, Self
 import pyarrow as pa
 
 from trajfeed.shards.catalog.block_table import SCHEMA, encode_block_table
+from trajfeed.shards.catalog.claims import stake_claim
 from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
 from trajfeed.shards.catalog.manifest import Manifest, Split
 from trajfeed.shards.catalog.names import (
     FOLDER,
     block_table_name,
     build_of,
+    claim_name,
     manifest_name,
     new_build,
 )
@@ -60,13 +62,20 @@ class Draft:
         self._may_be_published = False
 
     def __enter__(self) -> Self:
+        try:  # also shows, before hours of work, that the output can be written
+            stake_claim(self._location, self.target.build)
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        if not self._may_be_published:
-            with contextlib.suppress(TrajfeedError, OSError):  # gc removes what is left
+        with contextlib.suppress(TrajfeedError, OSError):  # gc removes what is left
+            if self._may_be_published:
+                self._location.remove(claim_name(self.target.build))
+            else:
                 self._discard()
 
     def publish(
@@ -77,6 +86,7 @@ class Draft:
             raise DataError(
                 f"There are no trajectories to write, so {self._location.name} is unchanged."
             )
+        self._check_not_overtaken()
         columns: tuple[ColumnSpec, ...] = self.target.columns
         for survey in written:
             columns = join_columns(columns, survey.columns)
@@ -127,8 +137,7 @@ class Draft:
         table = pa.concat_tables(tables)
         name, data = block_table_name(self.target.build, number), encode_block_table(table)
         self._location.write(name, data)
-        rows_and_points = (int(table[c].to_numpy().sum()) for c in ("trajectories", "points"))
-        trajectories, points = rows_and_points
+        trajectories, points = (int(table[c].to_numpy().sum()) for c in ("trajectories", "points"))
         extent = Extent(0, len(data), checksum(data))
         return Split(trajectories, points, bounds, name, extent, tuple(shards))
 
@@ -143,20 +152,25 @@ class Draft:
                     "see this output?"
                 )
 
+    def _check_not_overtaken(self) -> None:
+        """Creation alone would not refuse a version that was published and then collected."""
+        if max(list_versions(self._location), default=0) != self._latest:
+            raise self._overtaken()
+
     def _create(self, manifest: Manifest) -> None:
+        data = manifest.encode()
+        self._may_be_published = True  # from here on, even a failed request may have worked
         try:
-            # Creation alone would not refuse a version that was published and then collected.
-            if max(list_versions(self._location), default=0) != self._latest:
-                raise ConflictError
-            data = manifest.encode()
-            self._may_be_published = True  # from here on, even a failed request may have worked
             self._location.write(manifest_name(manifest.version), data, exclusive=True)
         except ConflictError:
             self._may_be_published = False
-            raise ConflictError(
-                f"Another writer published version {manifest.version} of {self._location.name} "
-                "first, so this build was discarded. Run it again."
-            ) from None
+            raise self._overtaken() from None
+
+    def _overtaken(self) -> ConflictError:
+        return ConflictError(
+            f"Another writer published version {self._latest + 1} of {self._location.name} "
+            "first, so this build was discarded. Run it again."
+        )
 
     def _discard(self) -> None:
         files = [f for f in list_built_files(self._location) if build_of(f) == self.target.build]

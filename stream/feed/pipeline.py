@@ -13,10 +13,11 @@ from trajfeed.shards.model.convert import table_to_batch
 from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.model.schema import TYPES, ColumnSpec
 from trajfeed.shards.reading.dataset import Dataset, blocks_of, choose_columns, columns_of
+from trajfeed.stream.collates.base import Collate
 from trajfeed.stream.feed.gather import Gatherer
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.transforms.chain import Chain, columns_read
+from trajfeed.stream.transforms.chain import Chain, columns_read, is_built_in
 
 
 class Pipeline:
@@ -35,6 +36,8 @@ class Pipeline:
         self.blocks = blocks_of(dataset)
         self.planner = Planner(self.blocks.table, batching)
         self._chain, self._collate = Chain(transform), collate
+        first = collate.transform.transforms if isinstance(collate, Collate) else ()
+        self.is_built_in = all(map(is_built_in, [*self._chain.transforms, *first, collate]))
         self._reads = columns_read(self._chain, collate)
         stored = columns_of(dataset)
         wanted = self._reads and [column.name for column in stored if column.name in self._reads]

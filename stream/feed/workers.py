@@ -1,4 +1,4 @@
-"""The loader's workers: a DataLoader whose sampler hands out (leg, step) tickets."""
+"""The loader's workers: a DataLoader whose sampler hands out (leg, steps) tickets."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
 
 from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.feed.feeder import Feeder
 from trajfeed.stream.feed.pipeline import Pipeline
@@ -22,6 +23,8 @@ _STREAM_SETTINGS = {
     "collate_fn": "collate",
 }
 _COUNTED = ("bytes", "requests", "retries", "cache_hits")
+_POINTS_A_TICKET = 100_000
+_MOST_STEPS_A_TICKET = 8
 
 
 class Workers:
@@ -42,7 +45,9 @@ class Workers:
             "persistent_workers": options["num_workers"] > 0,
             "generator": torch.Generator(),  # or each iter() would draw from the global one
             **options,
-            "batch_size": None, "sampler": self._tickets, "collate_fn": _as_it_is,
+            "batch_size": None,
+            "sampler": self._tickets,
+            "collate_fn": _as_it_is,
         }
         self._loader = DataLoader(_Desk(pipeline), **settings)
 
@@ -55,11 +60,26 @@ class Workers:
             return
         if self._tickets.leg is None:
             self._pipeline.load_kernels()
+        if self._options.get("generator") is None:
+            # Seeds the workers' global generators, for users' code that ignores `batch.rng`.
+            key = key_of(self._pipeline.planner.batching.seed, leg.epoch, leg.rank, steps.start)
+            self._loader.generator.manual_seed(int(key) >> 1)
         self._tickets.leg, self._tickets.steps = leg, steps
-        for batch, counts in self._loader:
-            for name, count in zip(_COUNTED, counts, strict=False):
+        self._tickets.size = self._steps_a_ticket(leg, len(steps))
+        for batches, counts in self._loader:
+            for name, count in zip(_COUNTED, counts, strict=True):
                 setattr(counters, name, getattr(counters, name) + count)
-            yield batch
+            yield from batches
+
+    def _steps_a_ticket(self, leg: Leg, left: int) -> int:
+        """A trip through the DataLoader's queues costs as much as making a small batch, so those
+        travel several at a time. A user's code may be slow, or cost a descriptor a tensor."""
+        if not self._pipeline.is_built_in:
+            return 1
+        planner = self._pipeline.planner
+        batches = planner.schedule(leg.world_size).steps * leg.world_size
+        small = _POINTS_A_TICKET * batches // int(planner.table.points.sum())
+        return max(1, min(small, _MOST_STEPS_A_TICKET, left // (4 * self._loader.num_workers)))
 
     def _here(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
         feeder = Feeder(self._pipeline, counters)
@@ -73,32 +93,33 @@ class Workers:
             feeder.close()
 
 
-class _Tickets(Sampler[tuple[Leg, int]]):
+class _Tickets(Sampler[tuple[Leg | None, range]]):
     leg: Leg | None = None
     steps = range(0)
+    size = 1
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter([] if self.leg is None else ((self.leg, step) for step in self.steps))
+    def __iter__(self) -> Iterator[tuple[Leg | None, range]]:
+        leg, steps, size = self.leg, self.steps, self.size
+        return ((leg, steps[start : start + size]) for start in range(0, len(steps), size))
 
 
 class _Desk(Dataset[Any]):
-    """In a worker: turns a ticket into its batch, with what reading has cost since the last."""
+    """In a worker: turns a ticket into its batches, with what reading has cost since the last."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._counters, self._reported = Counters(), Counters()
         self._feeder: Feeder | None = None
 
-    def __getitem__(self, ticket: tuple[Leg, int]) -> tuple[Any, list[int]]:
+    def __getitem__(self, ticket: tuple[Leg, range]) -> tuple[list[Any], list[int]]:
         if self._feeder is None:
             info = get_worker_info()
             assert info is not None
             self._feeder = Feeder(self._pipeline, self._counters, info.id, info.num_workers)
-        batch = self._feeder.batch(*ticket)
-        if self._counters == self._reported:
-            return batch, []
+        leg, steps = ticket
+        batches = [self._feeder.batch(leg, step) for step in steps]
         before, self._reported = self._reported, replace(self._counters)
-        return batch, [getattr(self._reported, name) - getattr(before, name) for name in _COUNTED]
+        return batches, [getattr(self._reported, name) - getattr(before, name) for name in _COUNTED]
 
 
 class _Made(torch.utils.data.IterableDataset[Any]):

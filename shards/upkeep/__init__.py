@@ -1,0 +1,1 @@
+"""Looking after a stored dataset: describing it, verifying it, and removing what is unused."""

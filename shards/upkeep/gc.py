@@ -1,0 +1,87 @@
+"""Removing old versions, and what killed builds left behind."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trajfeed.shards.catalog.claims import is_known_dead
+from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
+from trajfeed.shards.catalog.manifest import Manifest
+from trajfeed.shards.catalog.names import OLDEST, build_of, manifest_name
+from trajfeed.shards.catalog.versions import DamagedError, list_versions, read_manifest
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.location import Entry, Location
+from trajfeed.shards.units import whole_number
+
+
+@dataclass(frozen=True)
+class Collected:
+    """What `gc` removed, and the files that it `spared` because their build may be running."""
+
+    versions: tuple[int, ...]
+    files: tuple[str, ...]
+    bytes: int
+    spared: tuple[str, ...]
+
+
+def gc(
+    url: Url,
+    *,
+    keep: int = 1,
+    min_age: float = 86_400.0,
+    dry_run: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Collected:
+    """Remove all but the latest `keep` versions, and the files that only they used.
+
+    Readers of a removed version fail. An unpublished build's files go too, if it ran on this
+    machine and has died, or has written nothing for `min_age` seconds. Files that trajfeed did
+    not write are never touched.
+    """
+    location = Location(url, storage_options)
+    if location.address.is_http:
+        raise UsageError(f"{location.name} is read-only. Run gc where the files are kept.")
+    # Files before versions: a build that publishes in between then counts as published.
+    files, versions = list_built_files(location), list_versions(location)
+    if not files and not versions:
+        read_manifest(location)  # says that there is no dataset here
+    old, kept = versions[: -whole_number("keep", keep)], versions[-keep:]
+    unused = set(files).difference(*(_files_of(read_manifest(location, v)) for v in kept))
+    leavings = set(unused)
+    for version in old:
+        with contextlib.suppress(DamagedError):
+            leavings -= _files_of(read_manifest(location, version))
+    spared = _of_running_builds(location, {name: files[name] for name in leavings}, min_age)
+    doomed = sorted(unused - spared, key=lambda name: (name.endswith(".claim"), name))
+    if not dry_run:
+        if old:
+            location.write(OLDEST, f"{kept[0]}\n".encode())
+        for name in [*map(manifest_name, old), *doomed]:  # no manifest ever lacks its shards
+            location.remove(name)
+        remove_empty_folders(location, doomed)
+    size = sum(files[name].size for name in doomed)
+    return Collected(tuple(old), tuple(doomed), size, tuple(sorted(spared)))
+
+
+def _files_of(manifest: Manifest) -> set[str]:
+    return {
+        path
+        for split in manifest.splits.values()
+        for path in (split.block_table, *(shard.path for shard in split.shards if not shard.root))
+    }
+
+
+def _of_running_builds(location: Location, files: Mapping[str, Entry], min_age: float) -> set[str]:
+    builds: dict[str, list[str]] = defaultdict(list)
+    for name in files:
+        builds[build_of(name) or ""].append(name)
+    now, running = time.time(), set()
+    for build, names in builds.items():
+        age = max(0, now - max(files[name].modified or now for name in names))
+        if age < min_age and not (build and is_known_dead(location, build)):
+            running.update(names)
+    return running

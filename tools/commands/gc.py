@@ -1,0 +1,36 @@
+"""`trajfeed gc`."""
+
+from typing import Annotated
+
+import typer
+
+from trajfeed import shards
+from trajfeed.shards.units import format_size
+from trajfeed.tools import options
+
+
+def gc(
+    url: options.Url,
+    keep: Annotated[int, typer.Option(min=1, help="How many of the latest versions stay.")] = 1,
+    min_age: Annotated[
+        float,
+        typer.Option(min=0, help="Seconds of silence after which a build counts as killed."),
+    ] = 86_400,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    storage: options.StorageOptions = None,
+) -> None:
+    """Remove old versions and the leavings of killed builds. Readers of those versions fail."""
+    storage_options = options.storage_options(storage)
+    found = shards.gc(
+        url, keep=keep, min_age=min_age, dry_run=dry_run, storage_options=storage_options
+    )
+    versions = ", ".join(map(str, found.versions)) or "none"
+    print(
+        f"{'Would remove' if dry_run else 'Removed'} {len(found.files):,} files "
+        f"({format_size(found.bytes)}). Old versions: {versions}."
+    )
+    if found.spared:
+        print(
+            f"Left {len(found.spared):,} files of a build that may still be running. "
+            "If it is not, pass --min-age 0."
+        )

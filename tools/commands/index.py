@@ -1,0 +1,47 @@
+"""`trajfeed index`."""
+
+from typing import Annotated
+
+import typer
+
+from trajfeed import shards
+from trajfeed.tools import options
+from trajfeed.tools.display import printable, show_progress, show_time
+
+
+def index(
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Files, folders, globs or URLs.")
+    ],
+    output: Annotated[str, typer.Option("--output", "-o", help="Where the manifest goes.")],
+    split: Annotated[str, typer.Option(help="The split that they make.")] = "train",
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these.")] = None,
+    time_unit: Annotated[
+        str | None, typer.Option(help="Of times that are numbers: s, ms, us or ns. Default: guess.")
+    ] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add to a dataset.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset.")] = False,
+    storage: options.StorageOptions = None,
+) -> None:
+    """Make a dataset of Parquet or Arrow files that have a trajectory a row, where they lie."""
+    storage_options = options.storage_options(storage)
+    with show_progress() as progress:
+        version = shards.index(
+            inputs,
+            output,
+            split=split,
+            columns=None if columns is None else columns.split(","),
+            time_unit=time_unit,
+            append=append,
+            overwrite=overwrite,
+            storage_options=storage_options,
+            progress=progress,
+        )
+    dataset = shards.open_dataset(output, split, version=version, storage_options=storage_options)
+    print(
+        f"Version {version}, split {printable(split)}: {len(dataset):,} trajectories and "
+        f"{dataset.num_points:,} points in {len(dataset.files):,} files."
+    )
+    print(printable(f"Columns: {', '.join(dataset.trajectory_columns + dataset.point_columns)}."))
+    if span := dataset.bounds.get("time"):
+        print(f"Times run from {show_time(span[0])} to {show_time(span[1])} UTC.")

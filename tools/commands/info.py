@@ -1,0 +1,66 @@
+"""`trajfeed info`."""
+
+import json
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from trajfeed.shards import BuildReport, describe
+from trajfeed.shards.units import format_size
+from trajfeed.tools import options
+from trajfeed.tools.display import print_table, printable, show_time
+
+_BAR_WIDTH = 40
+
+
+def info(
+    url: options.Url,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead.")] = False,
+    version: options.Version = None,
+    storage: options.StorageOptions = None,
+) -> None:
+    """Show a dataset's splits, columns, bounds, lengths, and how it was built."""
+    facts = describe(url, version=version, storage_options=options.storage_options(storage))
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    print(
+        f"{printable(facts['url'])}, version {facts['version']}, made {printable(facts['created'])}"
+    )
+    print(f"{facts['trajectories']:,} trajectories, {facts['points']:,} points\n")
+    header = ["split", "trajectories", "points", "size", "shards", "blocks", "format"]
+    print_table(header, (_split_row(*item) for item in facts["splits"].items()))
+    print()
+    rows = (_column_row(column, facts["bounds"]) for column in facts["columns"])
+    print_table(["column", "one for each", "type", "from", "to"], rows)
+    print()
+    print_table(["points", "trajectories", ""], _length_rows(facts["splits"]))
+    for report in facts["reports"]:
+        print(f"\n{BuildReport.from_json(report)}")
+
+
+def _split_row(name: str, split: dict[str, Any]) -> list[object]:
+    sizes = f"{split['trajectories']:,}", f"{split['points']:,}", format_size(split["bytes"])
+    return [name, *sizes, split["shards"], split["blocks"], ", ".join(split["formats"])]
+
+
+def _column_row(column: dict[str, str], bounds: dict[str, list[Any]]) -> list[object]:
+    span = bounds.get(column["name"], [])
+    shown = [*map(show_time, span)] if column["name"] == "time" else span
+    return [column["name"], column["kind"], column["type"], *shown]
+
+
+def _length_rows(splits: dict[str, Any]) -> list[list[str]]:
+    octaves: Counter[int] = Counter()
+    for split in splits.values():
+        for _, longest, count in split["lengths"]:
+            octaves[(longest - 1).bit_length()] += count
+    return [
+        [
+            f"{2**octave // 2 + 1:,} to {2**octave:,}" if octave > 1 else str(2**octave),
+            f"{octaves[octave]:,}",
+            "#" * -(-_BAR_WIDTH * octaves[octave] // max(octaves.values())),
+        ]
+        for octave in range(min(octaves), max(octaves) + 1)
+    ]
