@@ -1,0 +1,36 @@
+# Each target sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint wheel bench
+
+demo: .venv/installed
+	$(BIN)/trajfeed demo
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# mypy does not follow the package-dir mapping, so it is shown a tree of links.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typed/trajfeed
+	for part in shards stream tools; do ln -sfn ../../../$$part build/typed/trajfeed/$$part; done
+	$(BIN)/mypy -p trajfeed
+
+wheel: .venv/installed-dev
+	rm -rf dist
+	$(BIN)/python -m build
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) ".[dev]"
+	touch $@
