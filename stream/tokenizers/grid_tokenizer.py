@@ -108,9 +108,9 @@ class GridTokenizer(Tokenizer):
     def tokenize_traj(
         self,
         trajectory: Any,
+        *,
         add_bos: bool = False,
         add_eos: bool = False,
-        *,
         max_length: int | None = None,
         return_as: str = "py",
     ) -> Any:
