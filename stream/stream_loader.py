@@ -67,7 +67,7 @@ class StreamLoader:
     @property
     def sampler(self) -> Any:
         """Lightning, and loops written for DistributedSampler, call `sampler.set_epoch`."""
-        return SimpleNamespace(set_epoch=lambda epoch: self.set_epoch(epoch - self._trainer_ahead))
+        return SimpleNamespace(set_epoch=self._set_trainers_epoch)
 
     def __len__(self) -> int:
         """The steps of this epoch, on every rank. `len(loader) - loader.step` are still to come."""
@@ -118,6 +118,9 @@ class StreamLoader:
                 )
             asked = time.perf_counter()
 
+    def _set_trainers_epoch(self, epoch: int) -> None:
+        self.set_epoch(whole_number("epoch", epoch, 0) - self._trainer_ahead)
+
     def _now(self) -> Position:
         """The position, after any `set_epoch` that was called on the stream instead."""
         cell = self.stream._epoch.cell
@@ -151,7 +154,7 @@ class StreamLoader:
 
     def _agree_with(self, fit: Fit, loaded: Position | None) -> bool:
         """Keep a loaded position that Lightning numbers otherwise. False: no batch is left."""
-        if loaded and (resumed := fit.resume(loaded)):
+        if loaded and (resumed := fit.resume(loaded, self.epoch + self._trainer_ahead)):
             self._go_to(loaded)
             self._trainer_ahead, over = resumed
             if over:

@@ -33,8 +33,8 @@ class Fit:
         ours = trainer.training and trainer.train_dataloader is loader
         return cls(trainer, fetcher.fetched) if ours else None
 
-    def resume(self, loaded: Position) -> tuple[int, bool] | None:
-        """How many epochs the trainer is ahead of `loaded`, and whether it is in one that is over.
+    def resume(self, loaded: Position, epoch: int) -> tuple[int, bool] | None:
+        """How far the trainer's `epoch` is ahead of `loaded`, and whether that epoch is over.
 
         None if the trainer does not go on from there. It gets ahead by counting an epoch as done
         when `max_steps` cuts it short, and by coming back to an epoch that has no batch left.
@@ -42,7 +42,6 @@ class Fit:
         if self.trainer.ckpt_path is None or (loaded.step and not self.taken):
             return None
         over = bool(self.taken) and not loaded.step
-        epoch = self.trainer.current_epoch
         if over and epoch >= loaded.epoch and self.trainer.max_steps == -1:
             warnings.warn(
                 f"Lightning resumes at batch {self.taken} of epoch {epoch}, but the checkpoint was "

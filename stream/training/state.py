@@ -79,14 +79,18 @@ def _settings(pipeline: Pipeline) -> dict[str, Any]:
 def _check_dataset(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     if saved["fingerprint"] == own["fingerprint"]:
         return
-    said = "split {split!r} of version {version} ({trajectories:,} trajectories, {fingerprint:.8})"
     remedy = "Open the dataset that it was saved for."
     if saved["version"] and (saved["split"], saved["version"]) != (own["split"], own["version"]):
         remedy = f"Open the dataset with split={saved['split']!r}, version={saved['version']}."
     raise UsageError(
-        f"The state was saved for other data: {said.format(**saved)}, but this stream reads "
-        f"{said.format(**own)}. {remedy} {_START_AFRESH}"
+        f"The state was saved for other data: {_describe(saved)}, but this stream reads "
+        f"{_describe(own)}. {remedy} {_START_AFRESH}"
     )
+
+
+def _describe(dataset: Mapping[str, Any]) -> str:
+    name = "split {split!r} of version {version}" if dataset["version"] else "a dataset in memory"
+    return (name + " ({trajectories:,} trajectories, {fingerprint:.8})").format(**dataset)
 
 
 def _check_settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:

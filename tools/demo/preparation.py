@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trajfeed.shards import Dataset, open_dataset, write
+from trajfeed.shards import Dataset, build, open_dataset
 from trajfeed.shards.synthetic import taxi_trips, write_porto_csv
 from trajfeed.shards.units import format_size
 from trajfeed.stream import GridTokenizer
@@ -15,7 +15,7 @@ def prepare(folder: Path, trips: int) -> tuple[Dataset, GridTokenizer]:
     write_porto_csv(taxi_trips(trips), csv)
     say(f"1. Made up {trips:,} taxi trips: {csv.name}, {format_size(csv.stat().st_size)}")
 
-    write(taxi_trips(trips), shards, overwrite=True)
+    build(csv, shards, overwrite=True)
     dataset = open_dataset(shards)
     size = format_size(sum(Path(file).stat().st_size for file in dataset.files))
     say(f"2. Built them into Parquet shards: {dataset.num_points:,} points, {size}")

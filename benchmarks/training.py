@@ -1,0 +1,133 @@
+"""Training speed of the examples' GRU: fed by the stream, from memory, and without bucketing.
+
+Every contender trains on one epoch of the same trips, 256 to a batch, from the same weights. The
+model computes on padding too, as most do, and that is the work that bucketing saves. On a CPU the
+model and the stream share one core, so all that the stream costs shows. On a GPU, batches are
+pinned and two workers feed them.
+"""
+
+import contextlib
+import copy
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import measure
+from benchmarks.trips import trips_dataset
+from trajfeed.shards import open_dataset
+from trajfeed.stream import GridTokenizer, StreamLoader, T2VecCollate, TensorBatch, TrajectoryStream
+from trajfeed.tools.demo.model import T2Vec
+
+_BATCH_SIZE = 256
+_CELL_SIZE = 600  # as in the examples
+_STEPS = {"cpu": 40, "cuda": 800}  # of an epoch at scale 1
+
+
+def run(scale: float, passes: int, work: Path) -> measure.Figures:
+    gpu = torch.cuda.is_available()
+    device, workers = torch.device("cuda" if gpu else "cpu"), 2 if gpu else 0
+    steps = max(3, round(_STEPS[device.type] * scale))
+    dataset = open_dataset(trips_dataset(work, steps * _BATCH_SIZE))
+    tokenizer = GridTokenizer.build(dataset, cell_size=_CELL_SIZE)
+    model = T2Vec(len(tokenizer), tokenizer.pad).to(device)
+
+    def loader(bucket: bool) -> StreamLoader:
+        collate = T2VecCollate(tokenizer)
+        stream = TrajectoryStream(dataset, batch_size=_BATCH_SIZE, collate=collate, bucket=bucket)
+        return StreamLoader(stream, num_workers=workers, pin_memory=gpu)
+
+    loaders = {"stream": loader(bucket=True), "unbucketed": loader(bucket=False)}
+    held = {name: list(_first_epoch(source)) for name, source in loaders.items()}
+    feeds: dict[str, Callable[[], Iterable[TensorBatch]]] = {
+        "stream": lambda: _first_epoch(loaders["stream"]),
+        "memory": lambda: held["stream"],
+        "unbucketed": lambda: _first_epoch(loaders["unbucketed"]),
+    }
+
+    def epoch() -> dict[str, float]:
+        """Steps a second. On a GPU, taking turns would let workers run ahead off the clock."""
+        runs = {name: _train(copy.deepcopy(model), feed(), device) for name, feed in feeds.items()}
+        turns = [(name, steps) for name in runs] if gpu else [(name, 1) for name in runs] * steps
+        seconds = dict.fromkeys(runs, 0.0)
+        for name, count in turns:
+            start = time.perf_counter()
+            for _ in range(count):
+                next(runs[name])
+            if gpu:
+                torch.cuda.synchronize()
+            seconds[name] += time.perf_counter() - start
+        return {name: steps / spent for name, spent in seconds.items()}
+
+    with contextlib.nullcontext() if gpu else _one_core():
+        epochs = measure.interleave({"all": epoch}, passes)["all"]
+    rates = {name: [found[name] for found in epochs] for name in feeds}
+    return {
+        "machine": measure.machine(),
+        "device": torch.cuda.get_device_name() if gpu else "one CPU core",
+        "workers": workers,
+        "steps": steps,
+        "steps_a_second": {name: measure.summary(values) for name, values in rates.items()},
+        "stream_over_memory": measure.ratio(rates["stream"], rates["memory"]),
+        "stream_over_unbucketed": measure.ratio(rates["stream"], rates["unbucketed"]),
+        "padding": {name: _padding(batches, tokenizer.pad) for name, batches in held.items()},
+    }
+
+
+def _first_epoch(loader: StreamLoader) -> Iterator[Any]:
+    loader.set_epoch(0)
+    return iter(loader)
+
+
+def _train(model: T2Vec, batches: Iterable[TensorBatch], device: torch.device) -> Iterator[None]:
+    """Takes one step each time that it is advanced."""
+    model.encoder.flatten_parameters()  # a copy's weights are no longer one block
+    model.decoder.flatten_parameters()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for batch in batches:
+        batch = batch.to(device, non_blocking=True)
+        optimizer.zero_grad()
+        model(batch.src, batch.lengths, batch.target).mean().backward()
+        optimizer.step()
+        yield
+
+
+@contextlib.contextmanager
+def _one_core() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with measure.pinned(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _padding(batches: list[TensorBatch], pad: int) -> float:
+    """The share of the decoder's positions that are padding."""
+    targets = [batch.target for batch in batches]
+    return float(sum(int((t == pad).sum()) for t in targets) / sum(t.numel() for t in targets))
+
+
+def show(figures: measure.Figures) -> str:
+    lines = [f"Steps a second on {figures['device']}, over {figures['steps']} steps:"]
+    for name, rate in figures["steps_a_second"].items():
+        lines.append(f"  {name:<11}{measure.spread(rate, '.1f')}")
+    for other in ("memory", "unbucketed"):
+        lines.append(
+            f"Stream over {other}: {measure.spread(figures[f'stream_over_{other}'], '.3f')}"
+        )
+    lines.append(
+        "Padding: {stream:.0%}, and {unbucketed:.0%} unbucketed".format(**figures["padding"])
+    )
+    return "\n".join(lines)
+
+
+def main() -> None:
+    measure.command(run, show)
+
+
+if __name__ == "__main__":
+    main()

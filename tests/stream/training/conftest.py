@@ -1,0 +1,13 @@
+import pytest
+
+from tests.stream.training.batches import ROWS
+from trajfeed.shards import write
+from trajfeed.shards.synthetic import taxi_trips
+
+
+@pytest.fixture(scope="session")
+def trips(tmp_path_factory):
+    """The URL of `ROWS` trips of skewed lengths, in many blocks and a few shards."""
+    url = str(tmp_path_factory.mktemp("trips") / "trips")
+    write(taxi_trips(ROWS), url, block_points=600, shard_points=8_000)
+    return url
