@@ -2,7 +2,8 @@
 
 Its `T2VECDataModuleV2` draws rows with replacement, in its bucket sampler and again in its collate,
 so it cannot deliver an epoch. Here a shuffling DataLoader hands each row once to the function that
-its collate calls. The padding is therefore that of random batches, not of its buckets.
+its collate calls. The padding is therefore that of random batches, not of its buckets. Points go
+from Arrow straight to NumPy, which is quicker than its own way through Python lists.
 """
 
 import numpy as np
@@ -34,7 +35,8 @@ def feed(task: Task) -> Feed:
     tokenizer = T2VECTokenizer.build(grid, boundary, trips, max_vocab_size=len(grid), min_freq=1)
 
     def collate(rows: TrajectoryDataset) -> Pair:
-        samples = [generate_samples(tokenizer, Trajectory(np.array(s.as_py()))) for s in rows.seq]
+        trips = (Trajectory(seq.values.flatten().to_numpy().reshape(-1, 2)) for seq in rows.seq)
+        samples = [generate_samples(tokenizer, trip) for trip in trips]
         sources, lengths, targets = zip(*samples, strict=True)
         src = pad_sequence(list(sources), batch_first=True, padding_value=tokenizer.pad)
         target = pad_sequence(list(targets), batch_first=True, padding_value=tokenizer.pad)
