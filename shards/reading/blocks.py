@@ -25,7 +25,7 @@ from trajfeed.shards.storage.location import Location
 _DECODER_VERSION = 1
 """Part of every cache key. Raise it when the same block would decode to other bytes."""
 _FOOTERS_KEPT = 128
-_REMOTE_READS_AT_ONCE = 8
+_REMOTE_READS_AT_ONCE = 16
 
 
 class Blocks(Protocol):
@@ -69,12 +69,11 @@ class StoredBlocks:
     ) -> TrajectoryBatch:
         shard = self.shards[self.table.shard[block]]
         ready = FORMATS[shard.format].mappable and not shard.time_unit
-        cached = not self.home(shard).is_local or (shared and not ready)
         with naming_damage(self.place(block)):
-            if cached and self.cache.size:
-                table = self._through_cache(block, columns, counters)
-            else:
-                table = self.decode(block, self.fetch(block, counters), columns)
+            if shared and not ready and self.cache.size:
+                table = self._decode_once(block, columns, counters)
+            else:  # alone, a process caches a remote block as it is stored: a third of the bytes
+                table = self.decode(block, self.fetch(block, counters, keep=True), columns)
             with_nulls = [column.name for column in columns if column.nulls]
             batch = table_to_batch(table, int(self.table.first[block]), with_nulls)
             size = self.table.rows[block], self.table.points[block]
@@ -87,9 +86,15 @@ class StoredBlocks:
             table = self.decode(block, self.fetch(block, Counters()), columns)
             return table.cast(pa.schema([column.field for column in columns]))
 
-    def fetch(self, block: int, counters: Counters) -> EncodedBlock:
+    def fetch(self, block: int, counters: Counters, keep: bool = False) -> EncodedBlock:
+        """A block's checked bytes; with `keep`, through the cache."""
         shard, extent = self.shards[self.table.shard[block]], self.table.extent(block)
-        data = self._fetch(shard, extent, counters)
+        data, hit = (
+            self._keep(shard, extent, counters)
+            if keep
+            else (self._fetch(shard, extent, counters), False)
+        )
+        counters.cache_hits += hit
         footer = self._footer(shard, counters)
         return EncodedBlock(data, extent.offset, int(self.table.group[block]), footer)
 
@@ -105,7 +110,7 @@ class StoredBlocks:
                 raise DataError(f"it holds {field.type} where the manifest has {column}")
         return table
 
-    def _through_cache(
+    def _decode_once(
         self, block: int, columns: Sequence[ColumnSpec], counters: Counters
     ) -> pa.Table:
         def decode() -> pa.Buffer:
@@ -121,6 +126,12 @@ class StoredBlocks:
         data, hit = self.cache.get(repr(key), decode)
         counters.cache_hits += hit
         return pa.ipc.open_stream(data).read_all()
+
+    def _keep(self, shard: Shard, extent: Extent, counters: Counters) -> tuple[pa.Buffer, bool]:
+        """Stored bytes, through the cache if they are remote, and whether they were in it."""
+        if self.home(shard).is_local:
+            return self._fetch(shard, extent, counters), False
+        return self.cache.get(extent.checksum, lambda: self._fetch(shard, extent, counters))
 
     def _fetch(self, shard: Shard, extent: Extent, counters: Counters) -> pa.Buffer:
         home = self.home(shard)
@@ -139,12 +150,7 @@ class StoredBlocks:
             return None
         if (footer := self._footers.get(shard)) is None:
             with naming_damage(f"{self.home(shard).describe(shard.path)}, its footer,"):
-                if self.home(shard).is_local:
-                    data = self._fetch(shard, extent, counters)
-                else:
-                    key = f"footer {extent.checksum}"
-                    data, _ = self.cache.get(key, lambda: self._fetch(shard, extent, counters))
-                footer = FORMATS[shard.format].parse_footer(data)
+                footer = FORMATS[shard.format].parse_footer(self._keep(shard, extent, counters)[0])
             if len(self._footers) >= _FOOTERS_KEPT:
                 self._footers = {}
             self._footers[shard] = footer

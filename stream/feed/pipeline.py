@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.errors import UsageError
+from trajfeed.shards.errors import MissingColumnError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import table_to_batch
 from trajfeed.shards.model.keys import key_of
@@ -44,7 +44,13 @@ class Pipeline:
         self.columns = choose_columns(stored, wanted)
 
     def finish(self, batch: TrajectoryBatch) -> Any:
-        return self._collate(self._chain(batch))
+        try:
+            return self._collate(self._chain(batch))
+        except MissingColumnError as error:
+            if len(self.columns) < len(stored := columns_of(self.dataset)):
+                names = ", ".join(column.name for column in stored)
+                error.args = (f"{error} (Not all were decoded. The dataset has: {names}.)",)
+            raise
 
     def load_kernels(self) -> None:
         """Run made-up rows through what is built in, so that forked workers inherit its code."""

@@ -51,6 +51,8 @@ def test_only_the_columns_that_built_in_steps_read_are_decoded():
     assert decoded(collate=PadCollate(columns=["lat", "id"])) == {"lat", "id"}
     assert len(decoded(collate=PadCollate(columns=["lat"]), transform=untouched)) == 5
     assert len(decoded(collate=Mine(columns=["lat"]))) == 5
+    with pytest.raises(KeyError, match=r"no column 'tme'.*dataset has: .*time"):
+        list(TrajectoryStream(dataset, batch_size=5, collate=PadCollate(columns=["lat", "tme"])))
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -243,3 +243,11 @@ def test_the_bins_are_exact_to_32_and_then_16_an_octave():
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         taxi(100, 10, **settings).planner.schedule(2)
+
+
+def test_one_exact_order_never_changes():
+    case = Case(np.arange(1, 12), [3, 7], batch_size=2, window_points=20, seed=5)
+    assert [[rows for rows, _ in steps] for steps in case.epoch(2, epoch=1)] == [
+        [[10, 9], [8, 7], [4]],
+        [[6, 5], [3, 2], [1, 0]],
+    ]
