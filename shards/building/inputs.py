@@ -1,8 +1,9 @@
 """What a build reads: files, or one table in memory."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +12,15 @@ from trajfeed.shards.building.report import count
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.sources.columnar import read_memory
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.kinds import read_files
+from trajfeed.shards.sources.kinds import kind_of, read_files
 from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.listing import list_files
 from trajfeed.shards.sources.rows import Job, Request
+from trajfeed.shards.sources.text import wide_encoding
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.units import format_size
+
+_COMPRESSION = 4  # about how much text shrinks
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,25 @@ class Inputs:
         is_known = done and first.plain_path == first.path
         return (min(done, self.size), self.size) if is_known else (rows, None)
 
+    def share_out(self, request: Request, size: int) -> list["Inputs"]:
+        """The files, in order, in shares of about `size` bytes. Large plain text is divided too."""
+        shares: list[list[File]] = []
+        room = 0
+        for file in self.files:
+            pieces = [file]
+            if file.size > size and not request.encoding and _is_divisible(file):
+                spans = (
+                    (start, min(start + size, file.size)) for start in range(0, file.size, size)
+                )
+                pieces = [replace(file, span=span, size=span[1] - span[0]) for span in spans]
+            for piece in pieces:
+                if room <= 0 or piece.span:
+                    shares.append([])
+                    room = 0 if piece.span else size
+                shares[-1].append(piece)
+                room -= piece.size * (1 if piece.plain_path == piece.path else _COMPRESSION)
+        return [Inputs(files, self.layout, []) for files in shares]
+
     def describe(self) -> str:
         first, others = self.files[0], len(self.files) - 1
         text = first.name + f" and {count(others, 'more file')}" * bool(others)
@@ -60,6 +83,18 @@ def find_inputs(inputs: Any, layout: Layout | None, options: Mapping[str, Any] |
         )
     files, passed_over, layout = list_files([os.fspath(url) for url in urls], layout, options)
     return Inputs(files, layout, passed_over)
+
+
+def _is_divisible(file: File) -> bool:
+    """Whether a row can be taken to begin after any line feed."""
+    if file.archive or file.plain_path != file.path or not kind_of(file).by_lines:
+        return False
+    with file.open() as stream:
+        head = stream.read(1 << 20)
+        is_plain = isinstance(stream, io.BufferedReader) and stream.seekable()
+    lines = head.split(b"\n")[:-1]
+    has_breaks_in_quotes = any(line.count(b'"') % 2 for line in lines)
+    return is_plain and bool(lines) and not wide_encoding(head) and not has_breaks_in_quotes
 
 
 def _to_arrow(frame: Any) -> pa.Table:

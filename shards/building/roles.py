@@ -124,7 +124,7 @@ class Chooser:
 
     def _choose_position(self) -> None:
         columns, declared = self._columns, self._sample.facts.get(Fact.GEOMETRY)
-        if declared in self.names and not columns.keys() & set(_POSITIONS):
+        if declared and declared in self.names and not columns.keys() & set(_POSITIONS):
             columns["geometry"] = declared
         if not columns.keys() & set(_POSITIONS):
             shapes = [name for name in self._free(NAMES["geometry"]) if self._is_geometry(name)]
@@ -180,7 +180,9 @@ class Chooser:
             return False
         shapes = parse_geometry(values, any_srid=True)
         known = stem_of(name) in NAMES["geometry"]
-        return len(shapes.rows) > 0 and (known or len(shapes.rows) > len(shapes.faults))
+        if not len(shapes.x):  # only empty lists, which could as well be of locations
+            return known and len(shapes.rows) > 0 and not shapes.faults
+        return known or len(shapes.rows) > len(shapes.faults)
 
     def _has_lines(self, name: str) -> bool:
         shapes = parse_geometry(self._sample.column(name), any_srid=True)

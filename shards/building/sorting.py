@@ -41,7 +41,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def database(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        memory = max(self.memory * 2 // 5, _LEAST_MEMORY)
+        memory = max(self.memory * 3 // 10, _LEAST_MEMORY)
         threads = min(self.threads, memory // _LEAST_MEMORY)
         folder = self.folder / f"duckdb-{os.urandom(4).hex()}"
         try:
@@ -89,6 +89,8 @@ def sort_by(
             begins = changes(whole.rows[key]) if merge else whole.numbers(_BEGINS)
             whole = whole.regroup(whole.offsets[:-1][begins])
             del whole.rows[_ARRIVAL], whole.rows[_BEGINS]
+            if whole.lengths.max() > MAX_POINTS:
+                raise _too_long(whole, int(whole.lengths.argmax()))
             done += whole.size
             progress(stage, done, points)
             yield whole
@@ -116,19 +118,20 @@ def _whole_keys(batches: Iterator[Trajectories], key: str, merge: bool) -> Itera
         starts = changes(batch.rows[key])
         starts[0] = not held or held[-1].rows[key][-1] != batch.rows[key][0]
         last = int(np.flatnonzero(starts)[-1]) if starts.any() else None
-        if (
-            merge
-            and last_size + batch.offsets[starts.argmax() if starts.any() else -1] > MAX_POINTS
-        ):
-            name = quote(held[-1].rows.get("id", held[-1].rows[key])[-1].as_py())
-            raise DataError(
-                f"The trajectory {name} has more than the limit of {MAX_POINTS:,} points. "
-                "Check that --id names the right column."
-            )
         last_size = batch.size + (last_size if last is None else -int(batch.offsets[last]))
+        if merge and last_size > MAX_POINTS:  # before it fills the memory
+            raise _too_long(batch, len(batch) - 1)
         if last is not None and (held or last) and size + batch.size >= _TABLE_POINTS:
             yield Trajectories.join([*held, batch.slice(0, last)])
             held, size, batch = [], 0, batch.slice(last, len(batch))
         held.append(batch)
         size += batch.size
     yield Trajectories.join(held)
+
+
+def _too_long(table: Trajectories, row: int) -> DataError:
+    name = quote(table.rows["id"][row].as_py()) if "id" in table.rows else "without an id"
+    return DataError(
+        f"The trajectory {name} has more than the limit of {MAX_POINTS:,} points. "
+        "Check that --id names the right column."
+    )

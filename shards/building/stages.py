@@ -100,7 +100,7 @@ def store(
                     )
                 # Splits named by a column are not known in advance: each gets less than the last.
                 share = len(writers) + 2 if plan.split_column else len(plan.splitting.shares)
-                memory = max(space.memory * 2 // 5 // share, 8_000_000)
+                memory = max(space.memory // 4 // share, 8_000_000)
                 settings = replace(target.settings, memory_limit=memory)
                 writers[name] = SplitWriter(replace(target, settings=settings), name, progress)
             part = table.keep(view_numbers(splits.indices) == code)

@@ -129,7 +129,8 @@ def mix(keys: Keys, numbers: Array) -> Keys:
     bits = (keys ^ numbers.view(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
+    mixed: Keys = bits ^ bits >> np.uint64(31)
+    return mixed
 
 
 def _take(columns: dict[str, pa.Array], places: Ints) -> dict[str, pa.Array]:

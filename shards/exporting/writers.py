@@ -34,7 +34,9 @@ def write_csv(tables: Iterable[pa.Table], file: pa.NativeFile, split_column: str
         columns |= {name: _for_csv(table[name].combine_chunks().flatten()) for name in lists}
         if not done:
             file.write((",".join(map(_header_cell, columns)) + "\n").encode())
-        pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(False))
+        pyarrow.csv.write_csv(
+            pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False)
+        )
         done += len(table)
 
 

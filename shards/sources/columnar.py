@@ -1,7 +1,7 @@
 """Parquet (GeoParquet too), Arrow IPC, and tables that are already in memory."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ EXPORT_MARK = b"trajfeed"
 _WGS84 = ("OGC:CRS84", "OGC:CRS84h", "EPSG:4326", "EPSG:4979")
 
 
-def read_parquet(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read_parquet(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         with file.open(seekable=True) as stream:
             parquet = pq.ParquetFile(_native(file, stream), buffer_size=1 << 20, pre_buffer=False)
@@ -39,7 +39,7 @@ def read_parquet(files: Sequence[File], request: Request) -> Iterator[Job]:
             yield from read_tables(batches, file, request, facts, total)
 
 
-def read_arrow(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read_arrow(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         with file.open(seekable=True) as stream:
             is_file = stream.peek(6)[:6] == b"ARROW1"  # type: ignore[attr-defined]
@@ -94,7 +94,8 @@ def _native(file: File, stream: IO[bytes]) -> Any:
 
 def _spread(table: pa.Table, facts: Mapping[str, str]) -> pa.Table:
     """`table` with structs and lists of structs as a column for each field, such as `points.x`."""
-    names, columns = [], []
+    names: list[str] = []
+    columns: list[pa.Array] = []
     for name, values in zip(table.column_names, table.columns, strict=True):
         if isinstance(values.type, pa.BaseExtensionType):
             values = values.cast(values.type.storage_type)

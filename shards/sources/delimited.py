@@ -6,8 +6,7 @@ Python's `csv`, which is slower, but tells the line of every row.
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -37,7 +36,7 @@ class _Run:
     size: int
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     """Chunks of rows. Small files that are written alike share a chunk, and so its overhead."""
     runs: list[_Run] = []
     dialect: Dialect | None = None
@@ -45,8 +44,8 @@ def read(files: Sequence[File], request: Request) -> Iterator[Job]:
     for file in files:
         found = None
         if file.span and file.span[0]:
-            with closing(read_lines(replace(file, span=None), None, 1 << 20)) as head:
-                found = sniff(next(head)[0], request, file.name)
+            head = next(read_lines(replace(file, span=None), None, 1 << 20))[0]
+            found = sniff(head, request, file.name)
         for data, line, used in read_lines(
             file, request.encoding, request.chunk_bytes, quoted=True
         ):
@@ -118,7 +117,7 @@ class _Chunk:
     def _tidy(self, data: bytes) -> bytes:
         """`data` with single spaces for separators, and without the headers of joined files."""
         for line in filter(None, self.dialect.preamble.split(b"\n")):
-            if self.dialect.has_header and line in data:
+            if self.dialect.has_header and line.count(b'"') % 2 == 0 and line in data:
                 data = re.sub(rb"(?m)^" + re.escape(line) + rb"$", b"", data)
         loose = (b"  ", b"\t", b" \n", b"\n ")
         if self.dialect.separator == " " and (data[:1] == b" " or any(s in data for s in loose)):

@@ -15,11 +15,11 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 _LINES = 80
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _OTHER_VALUE = re.compile(
-    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d|\[\s*[-\[\]\d\"']|(multi)?(point|linestring) ?[zm]* ?\(",
+    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d|\[\s*[-\[\](\d\"']|(multi)?(point|linestring) ?[zm]* ?\(",
     re.IGNORECASE,
 )
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|deg\w*|°\w?|utc|unix|k?m|m?s|kg|%|m/s|km/h|kts|knots|met(er|re)s|seconds|units?",
+    r"[(\[]\D{1,20}[)\]]|deg(rees?)?(_\w+)?|°\w?|utc|unix|k?m|m?s|kg|%|m/s|km/h|kts|knots|met(er|re)s|seconds|units?",
     re.IGNORECASE,
 )
 
@@ -33,11 +33,14 @@ class Dialect:
     has_header: bool
     preamble: bytes  # every line before the first row: titles, the header, units
     title_lines: int
+    has_units: bool
     padded: bool = False  # a space stands between a separator and a quote
 
     def describe(self) -> str:
         parts = [SEPARATORS.get(self.separator, quote(self.separator))]
         parts.append("a header" if self.has_header else "no header")
+        if self.has_units:
+            parts.append("a row of units skipped")
         if self.title_lines:
             parts.append(f"{self.title_lines} title line{'s' * (self.title_lines > 1)} skipped")
         return ", ".join(parts)
@@ -55,7 +58,7 @@ class Dialect:
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line
+    line = " ".join(line.split()) if separator == " " else line.replace("\n", " ")
     return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
@@ -68,7 +71,7 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
         raise DataError(f"{file} is not text. If it is a spreadsheet, save it as CSV first.")
     layout = request.layout
     skip = layout.title_lines if layout and not re.match(rb"-?\d", data) else 0
-    lines = {i: line.decode() for i, line in enumerate(raw) if i >= skip and line.strip(b" \t,;")}
+    lines = _rows_of([line.decode() for line in raw], skip)
     if not lines:
         return None
     known = KNOWN | {simple(name) for name in request.named}
@@ -80,14 +83,16 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
     }
     separator = max(tables, key=lambda s: _plausibility(list(tables[s].values()), s, known))
     rows = {i: cells for i, cells in tables[separator].items() if any(cells)} or {0: [""]}
-    header = _find_header(rows, known)
+    header, has_units = _find_header(rows, known), False
     if header is None:
         first = next((i for i, cells in rows.items() if _is_row(cells)), min(rows))
         width = _usual_width([cells for i, cells in rows.items() if i >= first])
         names, titles = [""] * width, skip + sum(i < first for i in rows)
     else:
         below = [i for i in rows if i > header]
-        first = (below.pop(0) if below and _is_units(rows[below[0]]) else header) + 1
+        has_units = bool(below) and _is_units([rows[i] for i in below[:2]])
+        last = below.pop(0) if has_units else header
+        first = last + 1 + lines[last].count("\n")
         names = _widen(rows[header], [rows[i] for i in below])
         titles = sum(i < header for i in rows)
     if layout and layout.columns and (header is None or not _has_roles(names, request)):
@@ -104,8 +109,23 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
         header is not None,
         b"".join(line + b"\n" for line in raw[:first]),
         titles,
+        has_units,
         separator != " " and any(f'{separator} "' in line for line in lines.values()),
     )
+
+
+def _rows_of(lines: list[str], start: int) -> dict[int, str]:
+    """The rows that are not empty, by their first line. A quoted line break does not end one."""
+    rows = {}
+    while start < len(lines):
+        end = start + 1
+        if lines[start].count('"') % 2 and re.search(r'(^|[,;\t|] ?)"([^"]|"")*+$', lines[start]):
+            closing = (i for i in range(end, len(lines)) if lines[i].count('"') % 2)
+            end = next(closing, start) + 1
+        if lines[start].strip(" \t,;"):
+            rows[start] = "\n".join(lines[start:end])
+        start = end
+    return rows
 
 
 def _is_value(cell: str) -> bool:
@@ -117,7 +137,11 @@ def _is_row(cells: list[str]) -> bool:
     return not cells[0].startswith("#") and (_is_value(cells[0]) or sum(map(_is_value, cells)) > 1)
 
 
-def _is_units(cells: list[str]) -> bool:
+def _is_units(rows: list[list[str]]) -> bool:
+    """Whether the first of the rows below a header gives the columns' units."""
+    cells = rows[0]
+    if not all(any(map(_is_value, row)) for row in rows[1:]):
+        return False
     values = [cell for cell in cells if _is_value(cell) and cell != "1"]  # 1 means "no unit"
     return not values and any(_UNIT.fullmatch(cell) for cell in cells)
 
@@ -135,7 +159,7 @@ def _plausibility(rows: list[list[str]], separator: str, known: frozenset[str]) 
     """How well `separator` explains the lines. The higher, the better."""
     width = _usual_width([cells for cells in rows if any(map(_is_value, cells))] or rows)
     usual = [cells for cells in rows if len(cells) == width]
-    values = sum(map(_is_value, usual[-1]))
+    values = max(sum(map(_is_value, cells)) for cells in usual[-10:])
     names = max(_known_names(cells, known) * (abs(len(cells) - width) < 2) for cells in rows)
     # Spaces also part a date from its time, and one coordinate of a geometry from the next.
     return width > 1, names, separator != " " and values > 1, values, len(usual)

@@ -8,9 +8,11 @@ import posixpath
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -19,13 +21,15 @@ from trajfeed.shards.errors import DataError, StorageError, TrajfeedError
 from trajfeed.shards.storage.location import Location
 
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz")
-_DECOMPRESSORS = {
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
     b"BZh9": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_VAGUE = (OSError, gzip.BadGzipFile)  # without an errno, what libraries raise for bad bytes
+_SMALL, _AHEAD = 2_000_000, 16
 
 
 def open_raw(location: Location, path: str, *, seekable: bool = True) -> IO[bytes]:
@@ -68,6 +72,7 @@ class File:
     labels: Mapping[str, str | None] = field(default_factory=dict)  # columns that the path holds
     span: tuple[int, int] | None = None  # only the lines that begin within these bytes
     is_dataset: bool = False
+    data: bytes | None = field(default=None, repr=False)  # if it was fetched ahead
 
     @property
     def plain_path(self) -> str:
@@ -88,7 +93,9 @@ class File:
         """The file's bytes, decompressed. A failure to read them names the file."""
         try:
             with ExitStack() as stack:
-                if self.archive:
+                if self.data is not None:
+                    raw: IO[bytes] = io.BytesIO(self.data)
+                elif self.archive:
                     raw = self.archive.opened().open(self.path)
                 else:
                     raw = open_raw(self.location, self.path, seekable=seekable or bool(self.span))
@@ -109,14 +116,34 @@ class File:
         """What to raise for an `error` met while reading this file."""
         cause = self.location.scrub(str(error) or type(error).__name__)
         unreadable = self.archive and isinstance(error, RuntimeError)  # a password, or Deflate64
-        if unreadable or isinstance(error, _DAMAGE) or (type(error) in _VAGUE and not error.errno):  # type: ignore[attr-defined]
+        vague = type(error) in _VAGUE and not getattr(error, "errno", None)
+        if unreadable or vague or isinstance(error, _DAMAGE):
             return DataError(f"{self.name} is damaged or cut short ({cause}). Fetch it again.")
         if isinstance(error, OSError) or not self.location.is_local:
             return StorageError(f"Cannot read {self.name}: {cause}")
         return error
 
 
-_VAGUE = (OSError, gzip.BadGzipFile)  # what decompressors and Parquet raise for bad bytes
+def fetch_ahead(files: Iterable[File]) -> Iterator[File]:
+    """The same files. Small remote ones are fetched several at a time, to hide their latency."""
+
+    def fetched(file: File) -> File:
+        try:
+            return replace(file, data=file.location.fs.cat_file(file.path))
+        except Exception as error:
+            raise file.failure(error) from None
+
+    waiting: deque[Future[File]] = deque()
+    with ThreadPoolExecutor(_AHEAD, "trajfeed-fetch") as pool:
+        for file in files:
+            is_whole = not (file.location.is_local or file.archive or file.span)
+            if is_small := is_whole and 0 < file.size <= _SMALL:
+                waiting.append(pool.submit(fetched, file))
+            while len(waiting) > is_small * _AHEAD:
+                yield waiting.popleft().result()
+            if not is_small:
+                yield file
+        yield from (future.result() for future in waiting)
 
 
 class _Unbuffered(io.RawIOBase):

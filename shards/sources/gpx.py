@@ -1,7 +1,7 @@
 """GPX: one row for each track segment and each route. Waypoints are places, and are not read."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.parsers import expat
 
@@ -16,7 +16,7 @@ _FACTS = {Fact.READ_AS: "GPX"}
 _POINTS = {"trkpt": "trkseg", "rtept": "rte"}
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         yield from in_chunks(_segments(file, request), file, request, "line", _FACTS)
 

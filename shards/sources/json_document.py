@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trajfeed.shards.errors import DataError
@@ -19,7 +19,7 @@ _SPACE = re.compile(r"[\s\x1e]*")
 _DECODER = json.JSONDecoder()
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         head = next(read_text(file, request.encoding, 1 << 16), (b"", 0))[0]
         if re.match(rb"\s*\{.*\}[ \t]*\n\s*\{", head) and b"FeatureCollection" not in head:

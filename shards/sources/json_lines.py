@@ -1,7 +1,7 @@
 """JSON Lines: one object a line."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -19,7 +19,7 @@ _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_
 _FACTS = {Fact.READ_AS: "JSON Lines"}
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         for data, line, size in read_lines(file, request.encoding, request.chunk_bytes // 2):
             yield partial(_parse, file, data, line, size, request)

@@ -13,7 +13,7 @@ from trajfeed.shards.sources import (
     stored,
     webdataset,
 )
-from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.files import File, fetch_ahead
 from trajfeed.shards.sources.rows import Job, Request, Source
 
 
@@ -50,5 +50,5 @@ def kind_of(file: File) -> Kind:
 
 def read_files(files: Sequence[File], request: Request) -> Iterator[Job]:
     """The jobs that parse `files`, in order."""
-    for kind, run in itertools.groupby(files, kind_of):
-        yield from kind.read(list(run), request)
+    for kind, run in itertools.groupby(fetch_ahead(files), kind_of):
+        yield from kind.read(run, request)

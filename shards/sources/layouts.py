@@ -20,8 +20,7 @@ class Layout:
     # How it is recognised without --layout: by its header, its first row, or its path.
     header: tuple[str, ...] = ()
     first_row: str | None = None
-    path: str | None = None  # its named groups become columns
-    path_tells: bool = False
+    path: str | None = None  # and the first row, if both are given; named groups become columns
 
     time_format: str | None = None
     timezone: str | None = None  # the default of --timezone
@@ -77,7 +76,6 @@ _ROWS = (
         ("lat", "lon", "zero", "altitude", "days", "date", "time"),
         title_lines=6,
         path=r"(?:^|/)(?:(?P<user>[^/]+)/Trajectory/)?(?P<name>[^/]+)\.plt$",
-        path_tells=True,
         utc=True,
     ),
     Layout(

@@ -28,9 +28,7 @@ def list_files(
     hold no rows are passed over: hidden ones, READMEs, unknown kinds, and a layout's side files.
     """
     found = [entry for url in urls for entry in _expand(url, options)]
-    if layout is None:
-        telling = (known for known in LAYOUTS.values() if known.path_tells)
-        layout = next((t for t in telling if any(t.labels(f.plain_path) for f, _ in found)), None)
+    layout = layout or _layout_of([file for file, wanted in found if wanted is not False])
     by_path = [layout.labels(file.plain_path) if layout else None for file, _ in found]
     fussy = any(by_path)
     files: dict[tuple[str, Archive | None], File] = {}
@@ -46,6 +44,16 @@ def list_files(
         names = ", ".join(Location(url, options).name for url in urls)
         raise DataError(f"There are no files of a known kind in {names}{others}.")
     return list(files.values()), passed, layout
+
+
+def _layout_of(files: list[File]) -> Layout | None:
+    for layout in (layout for layout in LAYOUTS.values() if layout.path):
+        if file := next((f for f in files if f.size and layout.labels(f.plain_path)), None):
+            with file.open() as stream:
+                first_row = stream.readline(1000).decode(errors="replace").strip()
+            if re.match(layout.first_row or "", first_row):
+                return layout
+    return None
 
 
 def _expand(url: str, options: Mapping[str, Any] | None) -> Iterator[tuple[File, bool | None]]:

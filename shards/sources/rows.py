@@ -1,7 +1,7 @@
 """What a source is asked for, and what it gives back."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
@@ -144,7 +144,7 @@ class Fact:
 Job: TypeAlias = Callable[[], Rows]
 """The parsing of one chunk. A source does its I/O before it yields a job; jobs run in threads."""
 
-Source: TypeAlias = Callable[[Sequence[File], Request], Iterator[Job]]
+Source: TypeAlias = Callable[[Iterable[File], Request], Iterator[Job]]
 
 
 def ready(rows: Rows) -> Job:

@@ -1,6 +1,6 @@
 """A dataset of our own, read to convert or re-shard it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ SPLIT_COLUMN = "stored split"
 """Where a row says which split it came from. No flag would give a stored column this name."""
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     facts = {Fact.READ_AS: "a trajfeed dataset", Fact.OURS: SPLIT_COLUMN}
     for file in files:
         yield from read_tables(_tables(file), file, request, facts)

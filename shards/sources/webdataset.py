@@ -7,8 +7,7 @@ for each of their entries; a plain `KEY.npy` is the geometry. Pickles are never 
 import io
 import posixpath
 import tarfile
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from trajfeed.shards.sources.values.json_text import parse_json
 _FACTS = {Fact.READ_AS: "a WebDataset tar"}
 
 
-def read(files: Sequence[File], request: Request) -> Iterator[Job]:
+def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         yield from in_chunks(_samples(file), file, request, "sample", _FACTS)
 
@@ -35,7 +34,7 @@ def _samples(file: File) -> Iterator[tuple[int, Record | BadRow, int]]:
         for name, data in members.items():
             try:
                 record |= _decode(name, data)
-            except (ValueError, EOFError, OSError, MemoryError, zipfile.BadZipFile) as error:
+            except Exception as error:  # a damaged .npy header fails in many ways
                 yield number, BadRow(file.name, "sample", number, name, f"{error}.", key), size
                 break
         else:
@@ -68,7 +67,7 @@ def _grouped(file: File) -> Iterator[tuple[str, dict[str, bytes]]]:
                         members = {}
                     key, members[name] = this, tar.extractfile(member).read()  # type: ignore[union-attr]
                 # A tar ends with a block of zeros, which tarfile does not insist on.
-                if tar.fileobj.tell() < tar.offset + tarfile.BLOCKSIZE:  # type: ignore[union-attr]
+                if tar.fileobj.tell() < tar.offset + tarfile.BLOCKSIZE:
                     raise EOFError("it has no end marker")
         except tarfile.TarError as error:
             raise EOFError(error) from None

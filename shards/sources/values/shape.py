@@ -28,8 +28,10 @@ def parse_shape(value: Any, any_srid: bool) -> tuple[list[Array], bool]:
         if text in NULLS:
             return [], True
         if text.startswith(("[", "{")):
-            try:  # Python writes pairs in parentheses
-                value = parse_json(text.translate({40: 91, 41: 93}) if text[0] == "[" else text)
+            if text.startswith("[(") and "[" not in text[1:]:  # as Python writes pairs
+                text = text.replace("(", "[").replace(")", "]")
+            try:
+                value = parse_json(text)
             except json.JSONDecodeError as error:
                 raise ValueError(f"{error.msg.lower()} at character {error.pos + 1}") from None
         elif re.match("0[01][0-9A-Fa-f]{8}", text):

@@ -1,0 +1,170 @@
+"""Building from raw files: `python -m benchmarks.building`.
+
+Three comparisons, each contender a fresh process that is timed from its start to its exit:
+
+- a CSV of 10M points in time order, against a Polars script (read, sort, group, write);
+- ten times the points with `--memory-limit 1GB`, against the 10M;
+- 18,000 GeoLife-style files, against the same points in one file.
+
+The files take about 7 GB, and are kept for the next run.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from benchmarks import measure
+from benchmarks.measure import Figures
+from trajfeed.shards import open_dataset
+from trajfeed.shards.synthetic import taxi_trips
+
+TRIPS = 204_000  # about 10M points
+FILES = 18_000
+_TRIPS_A_FILE = 5  # real GeoLife files are five times as long, which would hide their overhead
+
+_POLARS = """
+import sys, polars as pl
+points = pl.read_csv(sys.argv[1], try_parse_dates=True, schema_overrides={"trip_id": pl.String})
+trips = points.sort("trip_id", "time").group_by("trip_id", maintain_order=True)
+trips.agg("time", "lon", "lat").write_parquet(sys.argv[2])
+"""
+_TITLE = b"Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255\r\n0\r\n"
+
+Cost = tuple[float, float]  # seconds, and peak bytes
+
+
+def run(scale: float, passes: int, work: Path) -> Figures:
+    trips, files = max(int(TRIPS * scale), 20), max(int(FILES * scale), 4)
+    small = _once(work / f"points-{trips}.csv", lambda path: _write_points(path, trips, 1))
+    large = _once(work / f"points-{trips}x10.csv", lambda path: _write_points(path, trips, 10))
+    geolife = _once(work / f"geolife-{files}", lambda path: _write_geolife(path, files))
+    out, points = work / "built", dict[str, int]()
+
+    def ours(name: str, source: Path, *flags: str) -> Cost:
+        shutil.rmtree(out, ignore_errors=True)
+        cost = _cost("-m", "trajfeed.tools", "build", str(source), "-o", str(out), *flags)
+        points[name] = open_dataset(out).num_points
+        shutil.rmtree(out)
+        return cost
+
+    def polars() -> Cost:
+        cost = _cost("-c", _POLARS, str(small), str(work / "polars.parquet"))
+        lists = pq.read_table(work / "polars.parquet", columns=["lon"])["lon"]
+        points["polars"] = pc.sum(pc.list_value_length(lists)).as_py()
+        return cost
+
+    limit = ("--memory-limit", "1GB")
+    ours("one_file", geolife / "all.plt")  # compiles the kernels
+    contenders = {
+        "trajfeed": lambda: ours("trajfeed", small, *limit),
+        "polars": polars,
+        "ten_times": lambda: ours("ten_times", large, *limit),
+        "many_files": lambda: ours("many_files", geolife / "Data"),
+        "one_file": lambda: ours("one_file", geolife / "all.plt"),
+    }
+    costs = measure.interleave(contenders, passes, warm_up=False)
+    if points["trajfeed"] != points["polars"] or points["many_files"] != points["one_file"]:
+        raise AssertionError(f"The contenders stored different numbers of points: {points}")
+    seconds = {name: [cost[0] for cost in runs] for name, runs in costs.items()}
+    pairs = (("trajfeed", "polars"), ("ten_times", "trajfeed"), ("many_files", "one_file"))
+    return {
+        "machine": measure.machine(),
+        "files": files,
+        "points": points,
+        "seconds": {name: measure.summary(values) for name, values in seconds.items()},
+        "peak_mb": {n: measure.summary([c[1] / 1e6 for c in runs]) for n, runs in costs.items()},
+        "time_ratios": {f"{a}/{b}": measure.ratio(seconds[a], seconds[b]) for a, b in pairs},
+    }
+
+
+def show(figures: Figures) -> str:
+    lines = [
+        f"{name:<11}{count:>12,} points  {measure.spread(figures['seconds'][name], '.2f')} s  "
+        f"{measure.spread(figures['peak_mb'][name])} MB"
+        for name, count in figures["points"].items()
+    ]
+    ratios = figures["time_ratios"].items()
+    return "\n".join(lines + [f"time of {name}: {measure.spread(r, '.2f')}" for name, r in ratios])
+
+
+def _cost(*arguments: str) -> Cost:
+    # Through a small parent: a forked child inherits the peak memory of the process that made it.
+    parent = (
+        "import resource, subprocess, sys\n"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    start = time.perf_counter()
+    command = [sys.executable, "-S", "-c", parent, sys.executable, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    return time.perf_counter() - start, int(result.stdout) * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def _once(path: Path, make: Callable[[Path], None]) -> Path:
+    if not path.exists():
+        make(unfinished := path.with_name(path.name + ".part"))
+        os.replace(unfinished, path)
+    return path
+
+
+def _points(trips: pa.Table) -> pa.Table:
+    trips = trips.combine_chunks()
+    owners = pc.list_parent_indices(trips["lon"])
+    times = pc.list_flatten(trips["time"]).cast(pa.timestamp("s"))
+    positions = {name: pc.list_flatten(trips[name]) for name in ("lon", "lat")}
+    return pa.table({"trip_id": trips["id"].take(owners), "time": times, **positions})
+
+
+def _write_points(path: Path, trips: int, periods: int) -> None:
+    """`periods` runs of `trips` trips, each run after the one before, all in time order."""
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    with pa.OSFile(str(path), "wb") as file:
+        file.write(b"trip_id,time,lon,lat\n")
+        end = None
+        for period in range(periods):
+            points = _points(taxi_trips(trips, first=period * trips)).sort_by("time")
+            times = points["time"].cast(pa.int64()).to_numpy()
+            times = times + (0 if end is None else end - times[0])
+            end = times[-1]
+            points = points.set_column(1, "time", pa.array(times, pa.timestamp("s")))
+            pyarrow.csv.write_csv(points, file, options)
+
+
+def _write_geolife(folder: Path, files: int) -> None:
+    trips = taxi_trips(files * _TRIPS_A_FILE)
+    points = _points(trips)
+    stamps = pc.split_pattern(points["time"].cast(pa.string()), " ")
+    days = points["time"].cast(pa.int64()).to_numpy() / 86_400 + 25_569
+    zeros = np.zeros(len(points), np.int8)
+    columns = [points["lat"], points["lon"], zeros, zeros, days.round(10)]
+    columns += [pc.list_element(stamps, 0), pc.list_element(stamps, 1)]
+    sink = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    pyarrow.csv.write_csv(pa.table(columns, list("abcdefg")), sink, options)
+    text = bytes(sink.getvalue()).replace(b"\n", b"\r\n")
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+    lengths = pc.list_value_length(trips["lon"]).to_numpy()
+    cuts = [0, *ends[np.cumsum(lengths)[_TRIPS_A_FILE - 1 :: _TRIPS_A_FILE] - 1]]
+    for number in range(files):
+        path = folder / "Data" / f"{number // 100:03d}" / "Trajectory" / f"{number:014d}.plt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_TITLE + text[cuts[number] : cuts[number + 1]])
+    (folder / "all.plt").write_bytes(_TITLE + text)
+
+
+if __name__ == "__main__":
+    measure.command(run, show)

@@ -1,0 +1,131 @@
+"""Joining or starting Ray, and how its tasks report to the driver."""
+
+import contextlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any
+
+from trajfeed.shards.building.report import Tally
+from trajfeed.shards.errors import StorageError, TrajfeedError, UsageError
+from trajfeed.shards.progress import Progress
+from trajfeed.shards.sources.rows import BadRow
+from trajfeed.shards.writing.survey import Survey
+
+try:
+    import ray
+    import ray.data
+except ImportError:
+    raise UsageError("--engine ray needs Ray Data: pip install 'trajfeed[ray]'") from None
+
+__all__ = ["Ledger", "ray", "ray_session"]
+
+
+@contextlib.contextmanager
+def ray_session() -> Iterator[None]:
+    """Use the program's Ray, or `RAY_ADDRESS`, or a cluster running here, or else start one."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            _connect()
+            stack.callback(ray.shutdown)
+        context = ray.data.DataContext.get_current()
+        settings = {
+            # The hash shuffle keeps actors, for which a small cluster has no cores to spare.
+            "shuffle_strategy": ray.data.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED,
+            "enable_progress_bars": False,
+            "print_on_execution_start": False,
+        }
+        for name, value in settings.items():
+            stack.callback(setattr, context, name, getattr(context, name))
+            setattr(context, name, value)
+        logger = logging.getLogger("ray.data")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            if isinstance(error, ray.exceptions.RayTaskError):
+                raise
+            raise StorageError(f"The Ray cluster failed: {str(error).splitlines()[0]}") from None
+
+
+def _connect() -> None:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    try:
+        ray.init(os.environ.get("RAY_ADDRESS") or "auto", **quiet)
+    except ConnectionError as error:
+        if "RAY_ADDRESS" in os.environ:
+            raise StorageError(f"Cannot reach the Ray cluster at RAY_ADDRESS: {error}") from None
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+
+
+class _Book:
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, int], Any] = {}
+        self._failures: dict[int, Any] = {}
+
+    def record(self, stage: str, number: int, entry: Any) -> None:
+        self._entries[stage, number] = entry
+
+    def fail(self, number: int, error: Any) -> None:
+        self._failures[number] = error
+
+    def failure(self) -> Any:
+        return self._failures[min(self._failures)] if self._failures else None
+
+    def counts(self) -> Counter[str]:
+        return Counter(stage for stage, _ in self._entries)
+
+    def entries(self) -> list[Any]:
+        return [self._entries[key] for key in sorted(self._entries)]
+
+
+class Ledger:
+    """The counts, bad rows, written shards and failures of all tasks, held by one actor."""
+
+    def __init__(self) -> None:
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+            ray.get_runtime_context().get_node_id(), soft=True
+        )
+        self._book = ray.remote(_Book).options(num_cpus=0, scheduling_strategy=here).remote()
+
+    def record(
+        self,
+        stage: str,
+        number: int,
+        tally: Tally,
+        bad: Sequence[BadRow] = (),
+        written: Sequence[Survey] = (),
+    ) -> None:
+        ray.get(self._book.record.remote(stage, number, (tally, bad, written)))
+
+    def fail(self, number: int, error: TrajfeedError) -> None:
+        ray.get(self._book.fail.remote(number, (type(error), str(error))))
+
+    def has_failed(self) -> bool:
+        return ray.get(self._book.failure.remote()) is not None
+
+    def entries(self) -> list[tuple[Tally, Sequence[BadRow], Sequence[Survey]]]:
+        """Everything recorded, by stage and then by number."""
+        return list(ray.get(self._book.entries.remote()))
+
+    def wait_for(self, work: Callable[[], Any], stage: str, total: int, progress: Progress) -> Any:
+        """The result of `work`, with progress meanwhile. Raises the earliest task's failure."""
+        result: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)
+
+        Thread(target=run, name="trajfeed-ray", daemon=True).start()
+        while not wait([result], timeout=0.5).done:
+            progress(stage, ray.get(self._book.counts.remote())[stage], total)
+        if failure := ray.get(self._book.failure.remote()):
+            raise failure[0](failure[1])
+        return result.result()
