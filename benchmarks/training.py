@@ -1,9 +1,8 @@
 """Training speed of the examples' GRU: fed by the stream, from memory, and without bucketing.
 
-Every contender trains on one epoch of the same trips, 256 to a batch, from the same weights. The
-model computes on padding too, as most do, and that is the work that bucketing saves. On a CPU the
-model and the stream share one core, so all that the stream costs shows. On a GPU, batches are
-pinned and two workers feed them.
+Every contender trains on one epoch of the same trips, from the same weights. The model computes on
+padding too, and that is the work that bucketing saves. On a CPU the model and the stream share one
+core, so all that the stream costs shows. On a GPU, batches are pinned and two workers feed them.
 """
 
 import contextlib
@@ -21,22 +20,22 @@ from trajfeed.shards import open_dataset
 from trajfeed.stream import GridTokenizer, StreamLoader, T2VecCollate, TensorBatch, TrajectoryStream
 from trajfeed.tools.demo.model import T2Vec
 
-_BATCH_SIZE = 256
 _CELL_SIZE = 600  # as in the examples
-_STEPS = {"cpu": 40, "cuda": 800}  # of an epoch at scale 1
+_BATCH_SIZE = {"cpu": 64, "cuda": 256}
+_STEPS = {"cpu": 64, "cuda": 800}  # of an epoch at scale 1
 
 
 def run(scale: float, passes: int, work: Path) -> measure.Figures:
     gpu = torch.cuda.is_available()
     device, workers = torch.device("cuda" if gpu else "cpu"), 2 if gpu else 0
-    steps = max(3, round(_STEPS[device.type] * scale))
-    dataset = open_dataset(trips_dataset(work, steps * _BATCH_SIZE))
+    size, steps = _BATCH_SIZE[device.type], max(3, round(_STEPS[device.type] * scale))
+    dataset = open_dataset(trips_dataset(work, steps * size))
     tokenizer = GridTokenizer.build(dataset, cell_size=_CELL_SIZE)
     model = T2Vec(len(tokenizer), tokenizer.pad).to(device)
 
     def loader(bucket: bool) -> StreamLoader:
         collate = T2VecCollate(tokenizer)
-        stream = TrajectoryStream(dataset, batch_size=_BATCH_SIZE, collate=collate, bucket=bucket)
+        stream = TrajectoryStream(dataset, batch_size=size, collate=collate, bucket=bucket)
         return StreamLoader(stream, num_workers=workers, pin_memory=gpu)
 
     loaders = {"stream": loader(bucket=True), "unbucketed": loader(bucket=False)}
@@ -48,11 +47,10 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
     }
 
     def epoch() -> dict[str, float]:
-        """Steps a second. On a GPU, taking turns would let workers run ahead off the clock."""
+        """Steps a second."""
         runs = {name: _train(copy.deepcopy(model), feed(), device) for name, feed in feeds.items()}
-        turns = [(name, steps) for name in runs] if gpu else [(name, 1) for name in runs] * steps
         seconds = dict.fromkeys(runs, 0.0)
-        for name, count in turns:
+        for name, count in _turns(steps, whole=gpu):
             start = time.perf_counter()
             for _ in range(count):
                 next(runs[name])
@@ -68,12 +66,23 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
         "machine": measure.machine(),
         "device": torch.cuda.get_device_name() if gpu else "one CPU core",
         "workers": workers,
+        "batch_size": size,
         "steps": steps,
         "steps_a_second": {name: measure.summary(values) for name, values in rates.items()},
         "stream_over_memory": measure.ratio(rates["stream"], rates["memory"]),
         "stream_over_unbucketed": measure.ratio(rates["stream"], rates["unbucketed"]),
         "padding": {name: _padding(batches, tokenizer.pad) for name, batches in held.items()},
     }
+
+
+def _turns(steps: int, whole: bool) -> list[tuple[str, int]]:
+    """Who takes how many steps. The two that are close alternate, to meet the same noise, except
+    where workers would then run ahead off the clock: there each takes its `whole` epoch."""
+    pair = ["stream", "memory"]
+    if whole:
+        return [(name, steps) for name in (*pair, "unbucketed")]
+    close = [(name, 1) for step in range(steps) for name in (pair[::-1] if step % 2 else pair)]
+    return [*close, ("unbucketed", steps)]
 
 
 def _first_epoch(loader: StreamLoader) -> Iterator[Any]:

@@ -46,7 +46,7 @@ def _rank(rank: int, meeting: str, dataset: Dataset, tokenizer: GridTokenizer, e
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    store = dist.FileStore(meeting, _RANKS)
+    store = dist.FileStore(meeting, _RANKS)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=_RANKS)
     loader = StreamLoader(_stream(dataset, tokenizer, rank))
     model = DistributedDataParallel(T2Vec(len(tokenizer), tokenizer.pad))
