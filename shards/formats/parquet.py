@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trajfeed.shards.formats.contract import EncodedBlock, Layout
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.schema import COORDINATES, ColumnSpec
 
 
 class ParquetFormat:
@@ -57,7 +57,8 @@ class _Writer:
         self._writer = pq.ParquetWriter(
             self._file,
             pa.schema([column.field for column in columns]),
-            compression="zstd",
+            # Zstandard would save coordinates 3% of their size, for a sixth more time to decode.
+            compression={_leaf(c): "snappy" if c.name in COORDINATES else "zstd" for c in columns},
             use_dictionary=[_leaf(c) for c in columns if c.type != "timestamp" and c.name != "id"],
             column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED") or None,
             write_statistics=False,  # rows are shuffled, so they would only swell the footer

@@ -28,6 +28,14 @@ Result = TypeVar("Result")
 
 _LARGEST_FILE = 2**31
 _USUAL_SMALL_FILE = 2**20
+_S3_CONFIG = {
+    "retries": {"max_attempts": 0},  # ours have a deadline, and are counted
+    "max_pool_connections": 32,
+    # botocore spends a fifth of a request's CPU time on composing its own agent and on checking
+    # parameters.
+    "user_agent": "trajfeed",
+    "parameter_validation": False,
+}
 
 # A filesystem does not survive a fork, so each process makes its own. The parent's stay listed
 # in the child, because their finalizers would wait on an event loop that is not running there.
@@ -196,8 +204,7 @@ class Location:
             return fsspec.filesystem("file")
         options = dict(self.options)
         if own_retries := own_retries and self.address.is_s3:
-            config = {"retries": {"max_attempts": 0}, **options.get("config_kwargs", {})}
-            options.update(config_kwargs=config)
+            options["config_kwargs"] = {**_S3_CONFIG, **options.get("config_kwargs", {})}
         host = f"{self.address.protocol}://{self.address.user}@{self.address.path.split('/')[0]}"
         settings = {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
         key = os.getpid(), host, json.dumps([options, settings], sort_keys=True, default=repr)
