@@ -47,8 +47,11 @@ class Deltas(Transform):
             if names[0] == "lon" and not on_sphere:
                 x, y = unwrapped(offsets, x) * UNITS_PER_DEGREE, mercator_y(y)
             east, north = np.diff(x), np.diff(y)
-            steps = _arcs(east, y) if on_sphere else (east, north, np.sqrt(east**2 + north**2))
-            added["distance"], bearing = _within_rows(offsets, *steps, shift)
+            if on_sphere:
+                east, north, lengths = _arcs(east, y)
+            else:
+                lengths = np.sqrt(east**2 + north**2)
+            added["distance"], bearing = _within_rows(offsets, east, north, lengths, shift)
             if "dt" in added:
                 added["speed"] = np.zeros(len(x))
                 np.divide(added["distance"], added["dt"], added["speed"], where=added["dt"] > 0)

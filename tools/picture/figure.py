@@ -19,7 +19,8 @@ def draw(overview: Overview, downsample: float, distort: float, radius: float) -
     """The map on the left, then the lengths, then the examples under the given perturbation."""
     figure = Figure(figsize=(13, 5.6), layout="constrained")
     figure.suptitle(_title(overview), parse_math=False, fontweight="bold")
-    whole, middle, examples = figure.subfigures(1, 3, width_ratios=[5.6, 2.7, 4.7])
+    thirds = figure.add_gridspec(1, 3, width_ratios=[5.6, 2.7, 4.7])
+    whole, middle, examples = (figure.add_subfigure(thirds[i]) for i in range(3))
     mapped = len(overview.position) == 2
     (_density if mapped else _visits)(whole.subplots(), overview)
     _lengths(middle.subplots(), overview)
