@@ -73,6 +73,6 @@ class Fit:
         if counted - self.taken > left:
             warnings.warn(
                 f"This epoch has {left} batches left, but Lightning expects "
-                f"{counted - self.taken}, so it may skip the epoch's validation. {_REMEDY}",
+                f"{counted - self.taken}, so it may skip the epoch's validation. No data is lost.",
                 stacklevel=2,
             )

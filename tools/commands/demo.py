@@ -16,7 +16,7 @@ def demo(
         ),
     ] = None,
     trips: Annotated[int, typer.Option(min=10, help="How many trips to make up.")] = 10_000,
-    epochs: Annotated[int, typer.Option(min=1, help="How long to train.")] = 4,
+    epochs: Annotated[int, typer.Option(min=1, help="How long to train.")] = 3,
 ) -> None:
     """Make up taxi trips, build shards, and train a small model on two ranks. Needs no network."""
     with demo_folder(folder) as path:

@@ -1,6 +1,7 @@
 """A Lightning run that notes the batches it gets, and saves checkpoints at telling moments."""
 
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import lightning
@@ -58,9 +59,22 @@ class Task(lightning.LightningModule):
             self.trainer.save_checkpoint(Path(self.saves_to, moment))
 
 
-def fit(trips, ranks=1, *, saves_to=None, resumes=None, loads_early=False, workers=0, **settings):
+def fit(
+    trips,
+    ranks=1,
+    *,
+    saves_to=None,
+    resumes=None,
+    loads_early=False,
+    workers=0,
+    starts_at=0,
+    **settings,
+):
     """The batches, each validation's batches, the weights, and the loader's complaints."""
     loader = StreamLoader(noisy_stream(trips, **BY_POINTS), num_workers=workers)
+    if starts_at:
+        list(islice(loader, starts_at))
+        loader.load_state_dict(loader.state_dict())
     val = StreamLoader(noisy_stream(trips, max_points=4_000))
     torch.manual_seed(0)
     task = Task(loader, saves_to, loads_early)
@@ -80,8 +94,8 @@ def fit(trips, ranks=1, *, saves_to=None, resumes=None, loads_early=False, worke
             error = str(refusal)
     if saves_to and "max_steps" in settings:
         trainer.save_checkpoint(Path(saves_to, "stopped"))
-    ours = [str(w.message) for w in caught if str(w.message).startswith(("Epoch", "This epoch"))]
-    ours += [str(w.message) for w in caught if str(w.message).startswith("Lightning resumes")]
+    said = (str(warning.message) for warning in caught)
+    ours = [text for text in said if text.startswith(("Epoch", "This epoch", "Lightning resumes"))]
     return {
         "trained": task.trained,
         "validated": task.validated,

@@ -147,3 +147,16 @@ def test_validating_inside_epochs_and_accumulating_gradients_change_no_batch(tri
     run = fit(trips, val_check_interval=0.4, accumulate_grad_batches=4)
     assert (run["trained"], run["complaints"]) == (joined(expected(trips)), [])
     assert [rows_in(batches) for batches in run["validated"]] == [list(range(ROWS))] * 2 * EPOCHS
+
+
+def test_resumed_with_max_epochs_a_stopped_fit_starts_the_next_epoch(trips, tmp_path):
+    fit(trips, saves_to=tmp_path, max_steps=MIDDLE)
+    run = fit(trips, resumes=tmp_path / "stopped", loads_early=True)
+    assert (run["trained"], run["complaints"]) == (joined(expected(trips)[1:]), [])
+
+
+def test_a_position_that_the_trainer_does_not_know_of_is_kept_with_a_warning(trips):
+    run = fit(trips, starts_at=MIDDLE)
+    assert run["trained"] == joined(expected(trips))[MIDDLE:]
+    (complaint,) = run["complaints"]
+    assert "may skip the epoch's validation" in complaint
