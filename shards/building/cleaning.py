@@ -22,9 +22,12 @@ from trajfeed.shards.building.trajectories import (
 )
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.sources.values.numbers import matches
 from trajfeed.shards.sources.values.times import to_local
 
 LAST = np.iinfo(np.int64).max
+# 12.0, 1,234, and text with characters that cannot be seen or that have a composed form.
+_RESPELLED = r"\d+[.,]0+|\d{1,3}([,. ]\d{3})+|(?s:.*[\pC\x{a0}\x{202f}\x{300}-\x{36f}].*)"
 _DAY = 86_400_000_000
 
 
@@ -36,6 +39,9 @@ def refine(table: Trajectories, plan: Plan, tally: Tally) -> Trajectories:
         count_dropped(rule, table, kept, plan, tally)
         return kept
 
+    if "id" in table.rows and not tally.odd_ids:
+        odd = table.rows["id"].filter(matches(table.rows["id"], _RESPELLED))
+        tally.odd_ids = tuple(odd[:1].to_pylist())
     if plan.roles.by_point and plan.has_times:
         table = _in_time_order(table)
     if len(plan.splitting.shares) > 1:

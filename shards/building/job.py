@@ -107,6 +107,11 @@ class Job:
         if outcome.repeated_ids:
             rows = count(outcome.repeated_ids, "row repeats", "rows repeat")
             notes.append(f"Ids repeat: {rows} an earlier id. Rows are never merged.")
+        if tally.odd_ids:
+            notes.append(
+                f"Ids such as {tally.odd_ids[0][:60]!a} are kept as they are written. The "
+                "same id in another spelling is another id."
+            )
         if passed := inputs.passed_over:
             notes.append(f"{count(len(passed), 'other file')} not read, such as {passed[0]}.")
         if 2 * tally.rows_kept < tally.rows_read:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from threading import Thread
 from typing import Any
+from unittest.mock import patch
 
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import StorageError, TrajfeedError, UsageError
@@ -21,7 +22,9 @@ try:
 except ImportError:
     raise UsageError("--engine ray needs Ray Data: pip install 'trajfeed[ray]'") from None
 
-__all__ = ["Ledger", "ray", "ray_session"]
+__all__ = ["Ledger", "on_loopback", "ray", "ray_session"]
+
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextlib.contextmanager
@@ -29,8 +32,9 @@ def ray_session() -> Iterator[None]:
     """Use the program's Ray, or `RAY_ADDRESS`, or a cluster running here, or else start one."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-            _connect()
+            if not _joined_cluster():
+                stack.enter_context(on_loopback())
+                ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
             stack.callback(ray.shutdown)
         context = ray.data.DataContext.get_current()
         settings = {
@@ -53,14 +57,30 @@ def ray_session() -> Iterator[None]:
             raise StorageError(f"The Ray cluster failed: {str(error).splitlines()[0]}") from None
 
 
-def _connect() -> None:
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+@contextlib.contextmanager
+def on_loopback() -> Iterator[None]:
+    """While this lasts, a Ray cluster that is started here keeps to this machine.
+
+    Ray has no flags for that. It turns 127.0.0.1 into the machine's network address, and even with
+    the dashboard and usage statistics off, its dashboard process asks cloud metadata servers.
+    """
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        patch.dict(os.environ, settings),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),
+        patch("ray._private.node.Node.start_api_server", create=True),
+    ):
+        yield
+
+
+def _joined_cluster() -> bool:
+    address = os.environ.get("RAY_ADDRESS")
     try:
-        ray.init(os.environ.get("RAY_ADDRESS") or "auto", **quiet)
+        return address != "local" and bool(ray.init(address or "auto", **_QUIET))
     except ConnectionError as error:
-        if "RAY_ADDRESS" in os.environ:
+        if address:
             raise StorageError(f"Cannot reach the Ray cluster at RAY_ADDRESS: {error}") from None
-        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+        return False
 
 
 class _Book:

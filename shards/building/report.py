@@ -30,6 +30,7 @@ class Tally:
     points: Counter[str] = field(default_factory=Counter)
     split_trajectories: Counter[str] = field(default_factory=Counter)
     split_points: Counter[str] = field(default_factory=Counter)
+    odd_ids: tuple[str, ...] = ()  # examples of ids that look like other ids, respelled
 
     def add(self, other: "Tally") -> None:
         for name, value in vars(other).items():

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -12,11 +13,17 @@ import pyarrow.compute as pc
 from trajfeed.shards.building.settings import Reading
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.sources.layouts import LAYOUTS, Layout
-from trajfeed.shards.sources.names import NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
+from trajfeed.shards.sources.names import KNOWN, NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
 from trajfeed.shards.sources.rows import FILE_COLUMN, Fact, Rows, Want, list_names, simple
 from trajfeed.shards.sources.values.geometry import parse_geometry
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
-from trajfeed.shards.sources.values.numbers import is_number, matches, to_text, without_blanks
+from trajfeed.shards.sources.values.numbers import (
+    NUMBER,
+    is_number,
+    matches,
+    to_text,
+    without_blanks,
+)
 from trajfeed.shards.sources.values.types import Spelling, narrow
 
 Survey = Callable[[Iterable[str]], Iterator[Rows]]
@@ -25,6 +32,8 @@ Survey = Callable[[Iterable[str]], Iterator[Rows]]
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm]|Z)?"
 _STAMP = rf"{_DATE}([T ].*)?|.*[A-Za-z]{{3}}.* \d\d?:\d\d.*|\d\d?[- ][A-Za-z]{{3}}[- ]\d{{4}}"
+_UNIX = r"\d{9,}(\.\d+)?"
+_UNIX_NOW = r"1[2-9]\d{8}(\d{3})?(\.\d+)?"
 _POSITIONS = ("lon", "lat", "x", "y", "geometry")
 
 
@@ -46,6 +55,7 @@ class Chooser:
         self._file = sample.files[0].name
         self._own = sample.table.column_names
         self.names = list(dict.fromkeys([*self._own, *sample.files[0].labels]))
+        self._timeless = reading.roles.get("time") == "none" and "none" not in self.names
         self._roles = Roles()
         self._columns = self._roles.columns
 
@@ -67,7 +77,7 @@ class Chooser:
 
     def choose(self) -> Roles:
         for role, text in self._reading.roles.items():
-            self._assign(role, text, lambda text, role=role: self.find(f"--{role}", text))  # type: ignore[misc]
+            self._assign(role, text, partial(self.find, f"--{role}"))
         if Fact.OURS in self._sample.facts:
             self._adopt_ours()
         elif self._layout:
@@ -79,6 +89,8 @@ class Chooser:
         return self._roles
 
     def _assign(self, role: str, text: str, find: Callable[[str], str]) -> None:
+        if role == "time" and self._timeless:
+            return
         if role == "time" and "," in text and text not in self.names:
             text, _, clock = text.partition(",")
             self._roles.clock = find(clock)
@@ -88,7 +100,7 @@ class Chooser:
         planar = "lon" not in self.names or "x" in self._columns
         for role in ("id", "entity", "time", "loc", *(("x", "y") if planar else ("lon", "lat"))):
             if (name := "entity_id" if role == "entity" else role) in self.names:
-                self._columns.setdefault(role, name)
+                self._assign(role, self._columns.get(role, name), str)
 
     def _adopt_layout(self, layout: Layout) -> None:
         def find(text: str) -> str:
@@ -96,8 +108,6 @@ class Chooser:
             place = Want(first, aliases=tuple(aliases)).find(self.names, self._file)
             if place is not None:
                 return self.names[place]
-            if f"<{first}>" in (layout.path or ""):  # a file that was renamed or moved
-                return FILE_COLUMN if first != "user" else first
             raise DataError(
                 f"{self._file} has no column {first!r}, which --layout {layout.name} needs. Its "
                 f"columns are {list_names(self.names)}."
@@ -106,7 +116,11 @@ class Chooser:
         given = self._columns.keys() & set(_POSITIONS)
         for role, text in layout.roles.items():
             replaced = role in _POSITIONS and not given <= layout.roles.keys()
-            if role not in self._columns and not replaced:
+            if role in self._columns or replaced:
+                continue
+            if f"<{text}>" in (layout.path or "") and text not in self.names:  # a renamed file
+                self._columns["id"] = self._columns.get("id", FILE_COLUMN)
+            else:
                 self._assign(role, text, find)
 
     def _free(self, words: frozenset[str]) -> list[str]:
@@ -194,29 +208,30 @@ class Chooser:
         return bool(2 * matches(text, pattern).sum() > len(text) - text.null_count)
 
     def _choose_time(self) -> None:
-        if "time" not in self._columns:
-            lists = not self._roles.by_point
-            free = [name for name in self._free_names() if self._is_list(name) == lists]
-            stamps = [name for name in free if self._mostly(name, _STAMP)]
-            timely = [name for name in free if re.search("time|date", simple(name))]
-            named = [name for name in free if stem_of(name) in NAMES["time"]]
-            named += [
-                name
-                for name in timely
-                if name not in named
-                and (name in stamps or self._mostly(name, rf"\d{{9,}}(\.\d+)?|{_CLOCK}"))
-            ]
-            dates = [name for name in named or stamps if self._mostly(name, _DATE)]
-            clocks = [name for name in free if self._mostly(name, _CLOCK)]
-            rest = [name for name in named or stamps if name not in dates + clocks]
-            if len(dates) == len(clocks) == 1 and not rest:
-                self._settle("time", dates)
-                self._roles.clock = clocks[0]
-            else:  # a whole time outranks a column that only repeats its date
-                whole = [name for name in rest if name in stamps]
-                self._settle(
-                    "time", rest if whole else named or stamps or timely[: len(timely) == 1]
-                )
+        if "time" in self._columns or self._timeless:
+            return
+        lists = not self._roles.by_point
+        free = [name for name in self._free_names() if self._is_list(name) == lists]
+        stamps = [name for name in free if self._mostly(name, _STAMP)]
+        timely = [name for name in free if re.search("time|(?<!up)date|^frame", simple(name))]
+        named = [name for name in free if stem_of(name) in NAMES["time"]]
+        for name in timely:
+            if name not in named and (name in stamps or self._mostly(name, f"{_UNIX}|{_CLOCK}")):
+                named.append(name)
+        others = [name for name in free if stem_of(name) not in KNOWN and name[-2:].lower() != "id"]
+        dates = [name for name in named or stamps if self._mostly(name, _DATE)]
+        clocks = [name for name in free if self._mostly(name, _CLOCK)]
+        rest = [name for name in named or stamps if name not in dates + clocks]
+        if len(dates) == len(clocks) == 1 and not rest:
+            self._settle("time", dates)
+            self._roles.clock = clocks[0]
+        elif named or stamps:  # a whole time outranks a column that only repeats its date
+            self._settle("time", rest if set(rest) & set(stamps) else named or stamps)
+        elif unsure := [n for n in others if self._mostly(n, NUMBER if n in timely else _UNIX_NOW)]:
+            raise UsageError(
+                f"{self._file}: {list_names(unsure)} may or may not be the time. Pass --time "
+                f"{unsure[0]}, with its unit in --time-format, or --time none to keep input order."
+            )
 
     def _choose_row_ids(self) -> None:
         def scalars(words: frozenset[str]) -> list[str]:
@@ -232,9 +247,9 @@ class Chooser:
         columns = self._columns
         trips, entities = self._free(NAMES["id"]), self._free(NAMES["entity"])
         key = [columns[role] for role in ("entity", "id") if role in columns]
-        if self._layout and "id" in self._reading.roles and "entity" not in self._reading.roles:
-            key = [columns["id"]] if self._layout.roles.get("id") else key
-        if not key and self._own[0] == "trajectory" and self._own[1] in ("id", "entity_id"):
+        if "id" in self._reading.roles and "entity" not in self._reading.roles:
+            key = [columns["id"]]
+        if not key and self._own[:2] in (["trajectory", "id"], ["trajectory", "entity_id"]):
             key = ["trajectory"]  # as `export` writes it
             columns |= {r: n for r, n in (("id", "id"), ("entity", "entity_id")) if n in self._own}
         elif "id" not in columns and not self._layout:

@@ -1,7 +1,7 @@
 """Grouping and ordering beyond memory, on DuckDB.
 
 DuckDB sorts runs of points, not single points: a chunk's points are gathered by trajectory as it
-is parsed, which usually leaves a fiftieth of the rows to compare. Ties keep their order of
+is parsed, which usually leaves a tenth of the rows to compare. Ties keep their order of
 arrival, so the result does not depend on threads or memory.
 """
 
@@ -25,7 +25,7 @@ from trajfeed.shards.sources import sql
 from trajfeed.shards.sources.limits import MAX_POINTS
 from trajfeed.shards.sources.rows import quote
 
-_RUN_POINTS = 128  # DuckDB handles 2,048 rows at once, so each must be small
+_MERGE_ROWS = 122_880  # each thread of DuckDB's sort holds this many rows, whatever their size
 _TABLE_POINTS = 250_000
 _LEAST_MEMORY = 100_000_000  # what one of DuckDB's threads needs
 _ARRIVAL, _BEGINS = "__arrival", "__begins"
@@ -39,10 +39,21 @@ class Workspace:
     memory: int
     threads: int
 
+    @property
+    def _share(self) -> tuple[int, int]:
+        """DuckDB's memory and threads."""
+        memory = max(self.memory * 3 // 10, _LEAST_MEMORY)
+        return memory, min(self.threads, memory // _LEAST_MEMORY)
+
+    @property
+    def run_bytes(self) -> int:
+        """How many bytes of points a row may have, for DuckDB to sort such rows on disk."""
+        memory, threads = self._share
+        return min(memory // threads // _MERGE_ROWS // 4, 4096)
+
     @contextlib.contextmanager
     def database(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        memory = max(self.memory * 3 // 10, _LEAST_MEMORY)
-        threads = min(self.threads, memory // _LEAST_MEMORY)
+        memory, threads = self._share
         folder = self.folder / f"duckdb-{os.urandom(4).hex()}"
         try:
             with sql.connect(folder=folder, memory=memory, threads=threads) as connection:
@@ -73,7 +84,7 @@ def sort_by(
     """
     spool, names, points = Spool(space.folder), [], 0
     for table in filter(len, tables):
-        runs = _into_runs(table, spool.rows).to_table()
+        runs = _into_runs(table, spool.rows, space.run_bytes).to_table()
         names, points = runs.column_names, points + table.size
         # SQL names ignore letter case, and the user's may differ in nothing else.
         spool.add(runs.rename_columns([f"c{number}" for number in range(len(names))]))
@@ -83,7 +94,7 @@ def sort_by(
     done = 0
     with space.database() as connection:
         order = f"c{names.index(key)}, c{names.index(_ARRIVAL)}"
-        reader = connection.from_arrow(spool).order(order).to_arrow_reader(2048)
+        reader = connection.from_arrow(spool).order(order).to_arrow_reader(16_384)
         batches = (_restored(batch, spool.schema, names) for batch in reader)
         for whole in _whole_keys(batches, key, merge):
             begins = changes(whole.rows[key]) if merge else whole.numbers(_BEGINS)
@@ -97,11 +108,13 @@ def sort_by(
     spool.discard()
 
 
-def _into_runs(table: Trajectories, first: int) -> Trajectories:
-    counts = -(-table.lengths // _RUN_POINTS)
+def _into_runs(table: Trajectories, first: int, run_bytes: int) -> Trajectories:
+    point_bytes = sum(values.nbytes for values in table.points.values()) // table.size
+    points = max(run_bytes // (point_bytes + 1), 1)
+    counts = -(-table.lengths // points)
     steps = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
     if len(steps) > len(table):
-        table = table.regroup(np.repeat(table.offsets[:-1], counts) + steps * _RUN_POINTS)
+        table = table.regroup(np.repeat(table.offsets[:-1], counts) + steps * points)
     arrival = np.arange(first, first + len(steps))
     return table.with_rows({_ARRIVAL: wrap_numbers(arrival), _BEGINS: wrap_numbers(steps == 0)})
 

@@ -1,5 +1,6 @@
 """Deciding how the input writes its times."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -78,6 +79,8 @@ def choose_clock(
             f"{place}: a spreadsheet has rounded times such as {quote(text[0].as_py())}. Use the "
             "original file, or accept them with --time-format s, ms, us or ns."
         )
+    if stated := re.search(r"[\W_](ms|us|ns)\W*$", names[0].lower()):
+        return replace(clock, usual_unit=stated[1])
     size = np.median(np.abs(numbers))
     unit = next((unit for unit, micros in UNITS.items() if size * micros < 2e16), "ns")
     return replace(clock, usual_unit=unit)

@@ -19,7 +19,7 @@ from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.dialect import Dialect, sniff, split_line
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, simple, strings
+from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, quote, simple, strings
 from trajfeed.shards.sources.text import count_byte, describe_encoding, lines_before, read_lines
 from trajfeed.shards.sources.values.numbers import NULLS
 
@@ -172,7 +172,8 @@ class _Chunk:
                 records.append([*cells, ""])  # the other rows end with a separator
                 lines.append(line)
             elif any(cell.strip() for cell in cells):
-                faults[line], used = f"expected {width} columns, but found {len(cells)}.", 1
+                found = f"found {len(cells)} in {quote(text[line])}"
+                faults[line], used = f"expected {width} columns, but {found}.", 1
             if line in faults and line + 1 in self.starts and len(cells or ()) < width:
                 faults[line] = _TORN if self._is_open_ended(line) else faults[line]
             line += used

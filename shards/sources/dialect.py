@@ -19,7 +19,7 @@ _OTHER_VALUE = re.compile(
     re.IGNORECASE,
 )
 _UNIT = re.compile(
-    r"[(\[]\D{1,20}[)\]]|deg(rees?)?(_\w+)?|°\w?|utc|unix|k?m|m?s|kg|%|m/s|km/h|kts|knots|met(er|re)s|seconds|units?",
+    r"-|[(\[]\D{1,20}[)\]]|deg(rees?)?(_\w+)?|°\w?|utc|unix|k?m|m?s|kg|%|m/s|km/h|kts|knots|met(er|re)s|seconds|units?",
     re.IGNORECASE,
 )
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.sources import json_lines
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
 from trajfeed.shards.sources.records import Record, in_chunks
@@ -21,10 +20,6 @@ _DECODER = json.JSONDecoder()
 
 def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
-        head = next(read_text(file, request.encoding, 1 << 16), (b"", 0))[0]
-        if re.match(rb"\s*\{.*\}[ \t]*\n\s*\{", head) and b"FeatureCollection" not in head:
-            yield from json_lines.read([file], request)  # whatever its suffix says
-            continue
         facts = {Fact.READ_AS: "JSON"}
         items = _numbered(_records(_Scanner(file, request), facts), file)
         yield from in_chunks(items, file, request, "record", facts)

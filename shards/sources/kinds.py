@@ -1,7 +1,9 @@
 """The table of sources, and which of them reads a file."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from trajfeed.shards.sources import (
@@ -15,6 +17,7 @@ from trajfeed.shards.sources import (
 )
 from trajfeed.shards.sources.files import File, fetch_ahead
 from trajfeed.shards.sources.rows import Job, Request, Source
+from trajfeed.shards.sources.text import read_text
 
 
 class Kind(NamedTuple):
@@ -35,17 +38,23 @@ KINDS = (
 )
 
 SUFFIXES = {suffix: kind for kind in KINDS for suffix in kind.suffixes}
-_STORED = Kind(stored.read, ())
+_STORED, _JSON, _JSON_LINES = Kind(stored.read, ()), SUFFIXES[".json"], SUFFIXES[".jsonl"]
 
 
 def kind_of(file: File) -> Kind:
     if file.is_dataset:
         return _STORED
-    if file.suffix in SUFFIXES:
-        return SUFFIXES[file.suffix]
-    with file.open() as stream:
-        head = stream.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
-    return next((kind for kind in KINDS if head.startswith(kind.begins)), KINDS[0])
+    kind = SUFFIXES.get(file.suffix)
+    if kind is None:
+        with file.open() as stream:
+            head = stream.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
+        kind = next((kind for kind in KINDS if head.startswith(kind.begins)), SUFFIXES[".csv"])
+    if kind in (_JSON, _JSON_LINES):  # each is often saved under the other's suffix
+        head = next(read_text(replace(file, span=None), None, 1 << 16), (b"", 0))[0]
+        if re.match(rb"\s*(\[|\{\s*\n)", head) or b'"FeatureCollection"' in head[:200]:
+            return _JSON
+        return _JSON_LINES if re.match(rb"\s*\{.*\}[ \t]*\n\s*\{", head) else kind
+    return kind
 
 
 def read_files(files: Sequence[File], request: Request) -> Iterator[Job]:

@@ -29,7 +29,7 @@ def build(
     layout: Annotated[Text, _flag("layout", "NAME", f"One of: {', '.join(LAYOUTS)}.")] = None,
     id: Annotated[Text, _column("id", "The trajectory id; `file` is the file's name.")] = None,
     entity: Annotated[Text, _column("entity", "The user, taxi or ship.")] = None,
-    time: Annotated[Text, _column("time", "The time, or DATE,CLOCK for two columns.")] = None,
+    time: Annotated[Text, _column("time", "The time; DATE,CLOCK for two columns; or none.")] = None,
     lon: Annotated[Text, _column("lon", "Longitude, in degrees.")] = None,
     lat: Annotated[Text, _column("lat", "Latitude, in degrees.")] = None,
     x: Annotated[Text, _column("x", "Planar x.")] = None,

@@ -14,16 +14,20 @@ ray = pytest.importorskip("ray")
 def two_nodes():
     from ray.cluster_utils import Cluster
 
+    from trajfeed.shards.building.ray_session import on_loopback
+
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000}
-    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
-    try:
-        cluster.add_node(**node)
-        ray.init(cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
-        assert len(ray.nodes()) == 2
-        yield
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
+    with on_loopback():
+        cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+        try:
+            assert "dashboard" not in cluster.head_node.all_processes
+            cluster.add_node(**node)
+            ray.init(cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+            assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"] * 2
+            yield
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
 
 
 @pytest.fixture(autouse=True)

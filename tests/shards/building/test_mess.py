@@ -160,6 +160,7 @@ REFUSED = {
         "id,gps_time,server_time,lon,lat\n" + "a,1600000000,1600000001,8,47\n" * 2,
         r"could be the time: 'gps_time', 'server_time'.*--time",
     ),
+    "perhaps a time": ("id,frame,x,y\n" + "a,7,8,47\n" * 2, r"'frame' may or may not.*--time none"),
     "two ids": ("user,device,lon,lat\n" + "a,b,8,47\n" * 2, r"trajectory id: 'user', 'device'"),
     "only a row number": (
         "id,lon,lat\n" + "".join(f"{i},8,47\n" for i in range(9)),
@@ -212,6 +213,9 @@ def test_flags_settle_what_the_file_cannot(tmp_path):
         assert (
             build_from(tmp_path, local, timezone=zone, where="year(time) > 2000").rows == EXPECTED
         )
+    assert "time" not in build_from(tmp_path, CLEAN, time="none").rows[0]
+    relative = build_from(tmp_path, "time (ms),x,y\n1500,0,0\n").rows[0]["time"][0]
+    assert relative.timestamp() == 1.5
     russian = CLEAN.replace("Zoë", "Зоя").encode("cp1251")
     assert build_from(tmp_path, russian, encoding="cp1251").column("id")[2] == "Зоя"
     assert build_from(tmp_path, CLEAN.replace(",", "~"), separator="~").rows == EXPECTED
@@ -233,3 +237,10 @@ def test_bad_rows_can_be_set_aside_with_their_lines(tmp_path):
     rejects = pa.csv.read_csv(built.report.rejects).to_pydict()
     assert (rejects["line"], rejects["column"]) == ([3, 4, 12], ["", "time", "lat"])
     assert rejects["row"][0] == "'=1+1,x"
+
+
+@pytest.mark.parametrize("name", ["7.0", "1,234", "Taxi\xa0North", "Zoe\u0308"])
+def test_an_id_that_may_be_another_one_respelled_is_kept_and_pointed_out(tmp_path, name):
+    built = build_from(tmp_path, CLEAN + f'"{name}",0,8,47\n')
+    assert built.column("id")[3] == name
+    assert [ascii(name) in note for note in built.report.notes] == [True]

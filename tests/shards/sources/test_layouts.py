@@ -156,6 +156,12 @@ def test_a_flag_overrules_the_layout(tmp_path):
     assert build_from(tmp_path, CASES["tdrive"][0], timezone="UTC").rows[0]["time"][0].hour == 15
 
 
+def test_a_renamed_file_takes_its_id_from_its_name(tmp_path):
+    for name, files in ((n, CASES[n][0]) for n in ("geolife", "cabspotting")):
+        text = next(text for path, text in files.items() if "00" in path or "new_" in path)
+        assert build_from(tmp_path, text, "mine.txt", layout=name).column("id") == ["mine"]
+
+
 def test_opensky_is_read_from_parquet(tmp_path):
     columns = {
         "time": [1656331200] * 2,

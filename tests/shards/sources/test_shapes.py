@@ -104,6 +104,7 @@ TRACKS = [feature("LineString", line, coordTimes=UNIX[name]) for name, line in L
 TIMED = {
     "points.jsonl": json_lines(POINTS),
     "points.json": json.dumps(POINTS),
+    "array-in-a.jsonl": json.dumps(POINTS, indent=1),
     "lines-in-a.json": json_lines(POINTS),
     "nested.ndjson": json_lines(
         {"ID": p["id"], "t": p["time"], "at": {"lng": p["lon"], "lat": p["lat"]}} for p in POINTS
