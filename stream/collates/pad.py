@@ -15,7 +15,7 @@ from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.base import column_names
 from trajfeed.stream.transforms.chain import Steps
 
-_ALWAYS_PER_POINT = frozenset(("lon", "lat", "x", "y", "time", "loc"))
+_ALWAYS_PER_POINT = frozenset(("lon", "lat", "x", "y", "time", "loc", "token"))
 
 
 class _ColumnsCollate(Collate):
@@ -23,7 +23,7 @@ class _ColumnsCollate(Collate):
 
     def __init__(self, columns: Names, transform: Steps, dtype: Any) -> None:
         columns = column_names("columns", columns)
-        chooses = not _ALWAYS_PER_POINT.isdisjoint(columns) or "token" in columns
+        chooses = not _ALWAYS_PER_POINT.isdisjoint(columns)
         super().__init__(columns, transform, () if chooses else None)
         self.dtype = None if dtype is None else _float_type(dtype)
 

@@ -67,8 +67,8 @@ class TulerCollate(_TokenCollate):
     def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
         if self.users._per_point(batch):
             raise UsageError(
-                f"users is a vocabulary of the point column {self.users.column!r}. Build it with "
-                "LocSeqTokenizer.build(data, column='entity_id', specials=False)."
+                f"users is a vocabulary of the point column {self.users.column!r}. Make it with "
+                "column='entity_id', specials=False."
             )
         batch = self._tokenized(batch)
         padding = Padding(batch)
@@ -119,8 +119,9 @@ class NextLocationCollate(_TokenCollate):
     """`input_ids`, all tokens but the last, and `labels`, all but the first, padded with −100.
 
     `add_bos` and `add_eos` extend the sequence first. `lengths`, `attention_mask` and point
-    `columns` go with `input_ids`, and hold 0 at `bos`; `Deltas(to="next")` describes the step to
-    the label. A lone token stays as an input with the label −100, so that no length is 0.
+    `columns` go with `input_ids`, and hold 0 at `bos`. `Deltas(to="next")` describes the step to
+    the label, if it follows a grid's `Tokenize`, which drops points. A lone token stays as an input
+    with the label −100, so that no length is 0.
     """
 
     def __init__(

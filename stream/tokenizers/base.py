@@ -8,8 +8,9 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.storage.address import Url
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.tokenizers.saved import Options, Url, checksum, load_json, save_json
+from trajfeed.stream.tokenizers.saved import Options, checksum, load_json, save_json
 
 SPECIALS = ("bos", "eos", "unk", "mask", "pad")
 

@@ -76,7 +76,7 @@ class GridTokenizer(Tokenizer):
         the grid, and `max_size` does not count the special tokens.
         """
         min_count, max_size = checked_limits(min_count, max_size)
-        checked_cell_size(cell_size), _checked_cold(cold)
+        cell_size, cold = checked_cell_size(cell_size), _checked_cold(cold)
         batches = one_pass(data, POSITIONS, progress)
         first = next(batches, None)
         if first is None:
@@ -88,9 +88,7 @@ class GridTokenizer(Tokenizer):
         )
         if bbox is None:
             corners = _stored_corners(data, planar)
-            if (
-                not corners
-            ):  # nothing knows the extent, so the coordinates are held for a second pass
+            if not corners:  # the extent is not stored, so the points are held for a second pass
                 corners = points = list(points)
             bbox = _box_around(corners)
         grid = Grid(bbox, cell_size, planar=planar)
@@ -119,6 +117,8 @@ class GridTokenizer(Tokenizer):
         `max_length` cuts the tail, and counts `bos` and `eos`, which stay. The result is a list
         ("py"), an int64 array ("np") or a tensor ("pt").
         """
+        if isinstance(trajectory, TrajectoryBatch):
+            raise UsageError("Expected one trajectory. For a batch, use Tokenize(tokenizer).")
         if not isinstance(trajectory, Item):
             trajectory = Trajectory(trajectory, planar=self.grid.planar)
         batch = as_batch([trajectory])
@@ -189,7 +189,7 @@ def _checked_cold(cold: str) -> str:
 def _stored_corners(data: Any, planar: bool) -> list[tuple[Array, Array]]:
     """The extremes of x and y in each dataset of `data`; nothing unless all of them know theirs."""
     x, y = ("x", "y") if planar else ("lon", "lat")
-    bounds = [dataset.bounds or {} for dataset in datasets_in(data)]
+    bounds = [dataset.bounds for dataset in datasets_in(data)]
     if not all(x in known and y in known for known in bounds):
         return []
     return [(np.array(known[x], float), np.array(known[y], float)) for known in bounds]

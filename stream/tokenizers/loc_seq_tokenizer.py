@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -31,6 +32,7 @@ from trajfeed.stream.tokenizers.base import (
     checked_limits,
     commonest,
 )
+from trajfeed.stream.tokenizers.id_table import as_text, id_pairs
 from trajfeed.stream.tokenizers.passes import one_pass
 
 _UNKNOWN = -1
@@ -57,13 +59,8 @@ class LocSeqTokenizer(Tokenizer):
         specials: bool | Mapping[str, int] = True,
         counts: Any = None,
     ) -> None:
-        if isinstance(vocab, str) or not isinstance(vocab, Iterable) or hasattr(vocab, "batches"):
-            raise UsageError(
-                f"vocab must map locations to ids, or list them, but is {type(vocab).__name__}. "
-                "To fit one, call LocSeqTokenizer.build(data); to read one, .load(url)."
-            )
-        pairs = vocab.items() if isinstance(vocab, Mapping) else zip(vocab, itertools.count())
-        table = [(_text(key), whole_number("An id", i, 0)) for key, i in pairs if key is not None]
+        self.column, self.reads = _checked_column(column), frozenset((column,))
+        table = id_pairs(vocab)
         given = dict(specials) if isinstance(specials, Mapping) else {}
         if specials is True:
             given = {_SPELLINGS[key.lower()]: i for key, i in table if key.lower() in _SPELLINGS}
@@ -73,8 +70,12 @@ class LocSeqTokenizer(Tokenizer):
         ids = [*(i for _, i in table), *(whole_number("An id", i, 0) for i in given.values())]
         if not table or max(ids) > _MOST_IDS:
             raise UsageError("vocab must hold at least one location, with ids that count from 0.")
-        if len(set(ids)) < len(ids) or len(dict(table)) < len(table):
-            raise UsageError("vocab repeats a location or an id. Give each location its own id.")
+        for what, values in (("id", ids), ("value", [key for key, _ in table])):
+            if len(set(values)) < len(values):
+                twice = Counter(values).most_common(1)[0][0]
+                raise UsageError(
+                    f"The id table repeats the {what} {twice!r}. Give each value its own id."
+                )
         following = itertools.count(max(ids) + 1)
         names = SPECIALS if specials or isinstance(specials, Mapping) else ()
         self._specials = {n: int(given[n]) if n in given else next(following) for n in names}
@@ -83,7 +84,6 @@ class LocSeqTokenizer(Tokenizer):
         for key, i in table:
             self.locations[i] = key
         self.counts = checked_counts(counts, len(self.locations))
-        self.column, self.reads = column, frozenset((column,))
 
     @classmethod
     def build(
@@ -102,8 +102,13 @@ class LocSeqTokenizer(Tokenizer):
         tokens. `column="entity_id", specials=False` makes class labels.
         """
         min_count, max_size = checked_limits(min_count, max_size)
+        if isinstance(specials, Mapping):
+            raise UsageError(
+                "build puts the special tokens last, so specials is True or False. To choose their "
+                "ids, give a whole table: LocSeqTokenizer(vocab, specials=...)."
+            )
         totals: dict[str | None, int] = {}
-        for batch in one_pass(data, [column], progress):
+        for batch in one_pass(data, [_checked_column(column)], progress):
             encoded = _strings(column_of(batch, column)).to_arrow()
             encoded = encoded.dictionary_encode(null_encoding="encode")  # by first appearance
             found = np.bincount(view_numbers(encoded.indices)).tolist()
@@ -120,9 +125,9 @@ class LocSeqTokenizer(Tokenizer):
     def tokenize_loc_seq(
         self,
         seq: Any,
+        *,
         add_bos: bool = False,
         add_eos: bool = False,
-        *,
         max_length: int | None = None,
         return_as: str = "py",
     ) -> Any:
@@ -131,6 +136,8 @@ class LocSeqTokenizer(Tokenizer):
         `max_length` cuts the tail, and counts `bos` and `eos`, which stay. The result is a list
         ("py"), an int64 array ("np") or a tensor ("pt").
         """
+        if isinstance(seq, TrajectoryBatch):
+            raise UsageError("Expected one sequence. For a batch, use Tokenize(tokenizer).")
         if isinstance(seq, Item):
             tokens = self._encode(as_batch([seq]))[0]
         elif isinstance(seq, str) or not isinstance(seq, Iterable):
@@ -142,7 +149,7 @@ class LocSeqTokenizer(Tokenizer):
 
     def loc2idx(self, loc: Any) -> int:
         """The token of one location, or `unk`."""
-        token = self._ids.get(None if loc is None else _text(loc), self._specials.get("unk"))
+        token = self._ids.get(None if loc is None else as_text(loc), self._specials.get("unk"))
         if token is None:
             raise self._unknown(loc, "")
         return token
@@ -226,15 +233,10 @@ class LocSeqTokenizer(Tokenizer):
         return cls(content["locations"], column=column, specials=specials, counts=content["counts"])
 
 
-def _text(value: Any) -> str:
-    """One value as text. A whole float loses its ".0": integers with nulls are held as floats."""
-    if isinstance(value, Item | TrajectoryBatch | list):
-        raise UsageError(
-            f"A location is a string or a number, not a {type(value).__name__}. To fit a "
-            "vocabulary on trajectories, call LocSeqTokenizer.build(data)."
-        )
-    value = value.item() if hasattr(value, "item") else value
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _checked_column(column: object) -> str:
+    if not isinstance(column, str):
+        raise UsageError(f"column must be one column's name, not {column!r}.")
+    return column
 
 
 def _strings(column: Column) -> Strings:
@@ -245,5 +247,5 @@ def _strings(column: Column) -> Strings:
         encoded = wrap_numbers(column).dictionary_encode()
         return Strings(view_numbers(encoded.indices), Dictionary(encoded.dictionary))
     values, codes = np.unique(column, return_inverse=True)
-    texts = [None if math.isnan(value) else _text(value) for value in values.tolist()]
+    texts = [None if math.isnan(value) else as_text(value) for value in values.tolist()]
     return Strings(codes.astype(np.int32), Dictionary(pa.array(texts, pa.string())))

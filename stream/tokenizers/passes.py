@@ -4,18 +4,21 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import in_batches
 from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.reading.dataset import Dataset
 
 _ROWS_AT_ONCE = 4096
 
 
-def datasets_in(data: Any) -> list[Any]:
+def datasets_in(data: Any) -> list[Dataset]:
     """`data` as a list, if it is one dataset or several; else an empty list."""
     parts = data if isinstance(data, list | tuple) else [data]
-    return list(parts) if all(hasattr(part, "batches") for part in parts) else []
+    return list(parts) if all(isinstance(part, Dataset) for part in parts) else []
 
 
 def one_pass(
@@ -24,18 +27,19 @@ def one_pass(
     """Datasets, or any trajectories, as batches. Of a dataset, only `columns` are decoded."""
     if isinstance(data, str | os.PathLike):
         raise UsageError("Expected a dataset or trajectories, not a URL. Pass open_dataset(url).")
+    if isinstance(data, pa.Table):
+        data = Dataset.from_items(data)
     datasets = datasets_in(data)
     total = sum(dataset.num_points for dataset in datasets) if datasets else None
     done = 0
-    for part in datasets or [data]:
-        for batch in _batches(part, columns):
-            yield batch
-            done += batch.num_points
-            progress("Counting", done, total)
+    for batch in _batches(data, columns):
+        yield batch
+        done += batch.num_points
+        progress("Counting", done, total)
 
 
 def _batches(data: Any, columns: Collection[str] | None) -> Iterator[TrajectoryBatch]:
-    if hasattr(data, "batches"):
+    if isinstance(data, Dataset):
         points = [name for name in data.point_columns if name in (columns or ())]
         rows = [name for name in data.trajectory_columns if name in (columns or ())]
         # With none of them stored, read all: the error then lists the columns that there are.
@@ -46,7 +50,13 @@ def _batches(data: Any, columns: Collection[str] | None) -> Iterator[TrajectoryB
             stop = min(start + _ROWS_AT_ONCE, len(data))
             yield from in_batches(data.__getitems__(list(range(start, stop))))
     elif hasattr(data, "datasets"):  # torch's ConcatDataset
-        for part in data.datasets:
+        yield from _batches(data.datasets, columns)
+    elif isinstance(data, list | tuple) and any(map(_is_map_style, data)):
+        for part in data:
             yield from _batches(part, columns)
     else:
         yield from in_batches(data)
+
+
+def _is_map_style(data: Any) -> bool:
+    return hasattr(data, "__getitems__") or hasattr(data, "datasets")

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.location import Location, read_file, write_file
 
-Url: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
 Loaded = TypeVar("Loaded")
 
@@ -23,8 +23,6 @@ def checksum(content: Any) -> str:
 
 def save_json(kind: str, content: dict[str, Any], url: Url, storage_options: Options) -> None:
     """Write `content`, replacing any file at `url` in one step."""
-    from trajfeed.shards.storage.location import write_file
-
     head = {"kind": kind, "format_version": _FORMAT_VERSION, "checksum": checksum(content)}
     text = json.dumps({**head, "content": content}, separators=(",", ":"), allow_nan=False)
     write_file(url, f"{text}\n".encode(), storage_options)
@@ -34,8 +32,6 @@ def load_json(
     kind: str, make: Callable[[dict[str, Any]], Loaded], url: Url, storage_options: Options
 ) -> Loaded:
     """`make(content)` for a file that `save_json` wrote for this `kind`."""
-    from trajfeed.shards.storage.location import Location, read_file
-
     data = read_file(url, storage_options)
     name = Location(url, storage_options).name
 

@@ -74,6 +74,11 @@ def _flat(transforms: Steps) -> tuple[Step, ...]:
     if isinstance(transforms, type):
         name = transforms.__name__
         raise UsageError(f"The transform {name} is a class. Pass an instance: {name}(...).")
+    if is_built_in(transforms) and not isinstance(transforms, Transform):
+        raise UsageError(
+            f"A {type(transforms).__name__} is not a transform. A collate goes in collate=, and a "
+            "tokenizer in Tokenize(tokenizer)."
+        )
     if callable(transforms):
         return (transforms,)
     if isinstance(transforms, Iterable) and not isinstance(transforms, str | bytes | set | dict):

@@ -22,6 +22,11 @@ class Crop(Transform):
     ) -> None:
         if fraction is None and max_length is None:
             raise UsageError("Crop needs a size: Crop(fraction=0.7) or Crop(max_length=200).")
+        if isinstance(fraction, int) and fraction > 1:
+            raise UsageError(
+                f"fraction must be from 0 to 1, not {fraction}. For a number of points, write "
+                f"Crop(max_length={fraction})."
+            )
         self.fraction = None if fraction is None else Rate("fraction", fraction)
         self.max_length = None if max_length is None else whole_number("max_length", max_length)
         self.where = choice("where", where, "random", "head", "tail")

@@ -27,6 +27,15 @@ def times_of(batch: TrajectoryBatch, user: str) -> Array:
     return numbers_of(batch, "time", user)
 
 
+def checked_into(name: object, user: str) -> str:
+    """The name of the column that the transform `user` is to add."""
+    if not isinstance(name, str):
+        raise UsageError(f"into must be a column's name, not {name!r}.")
+    if name == "time":
+        raise UsageError(f"'time' always holds microseconds. Give {user} another into=.")
+    return name
+
+
 def with_column(
     batch: TrajectoryBatch, name: str, values: Array, *, per_point: bool = True, note: object = None
 ) -> TrajectoryBatch:

@@ -1,6 +1,7 @@
 """A share of a trajectory's points: fixed, drawn from a list, or set by its length."""
 
-from collections.abc import Callable, Iterable
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,11 +11,14 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
 
-RateLike: TypeAlias = float | Iterable[float] | Callable[[Ints], Any]
+RateLike: TypeAlias = float | Iterable[float] | Callable[[Any], Any]
 
 
 class Rate:
-    """The argument `name`: a number from 0 to 1, a list of them, or a function of the lengths."""
+    """The argument `name`: a number from 0 to 1, a list of them, or a function of the lengths.
+
+    The function gets an array. One that fails on it, as `min(0.5, n / 100)` does, gets each length.
+    """
 
     def __init__(self, name: str, rate: RateLike) -> None:
         self._name = name
@@ -26,7 +30,11 @@ class Rate:
         """One rate for each row."""
         if not callable(self._given):
             return pick(self._given, keys)
-        rates = self._checked(self._given(np.diff(offsets)), "returned")
+        try:
+            returned = self._given(np.diff(offsets))
+        except (TypeError, ValueError):
+            returned = [self._given(length) for length in np.diff(offsets).tolist()]
+        rates = self._checked(returned, "returned")
         if rates.shape not in ((), keys.shape):
             raise UsageError(
                 f"The function given as {self._name} returned {rates.size} values for "
@@ -39,7 +47,7 @@ class Rate:
         try:
             listed = isinstance(value, Iterable) and not hasattr(value, "shape")
             rates = np.asarray(list(value) if listed else value)
-            if rates.dtype.kind in "iuf" and rates.ndim < 2:
+            if rates.dtype.kind in "iuf" and rates.ndim < 2 and not isinstance(value, Mapping):
                 wrong = rates[~((rates >= 0) & (rates <= 1))]
                 if not wrong.size:
                     return rates.astype(np.float64)
@@ -47,8 +55,8 @@ class Rate:
         except ValueError:
             pass
         raise UsageError(
-            f"{self._name} must be a number from 0 to 1, a list of them, or a function from an "
-            f"array of lengths to such numbers, but {verb} {found!r}."
+            f"{self._name} must be a number from 0 to 1, a list of them, or a function from "
+            f"lengths to such numbers, but {verb} {reprlib.repr(found)}."
         )
 
     def __repr__(self) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
 from trajfeed.shards.model.columns import NO_TIME, Array
+from trajfeed.shards.storage.address import Url
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.tokenizers.passes import one_pass
-from trajfeed.stream.tokenizers.saved import Options, Url, load_json, save_json
+from trajfeed.stream.tokenizers.saved import Options, load_json, save_json
 from trajfeed.stream.transforms.base import Transform, choice, finite
 from trajfeed.stream.transforms.chain import Chain, Steps
-from trajfeed.stream.transforms.derived import numbers_of, with_column
+from trajfeed.stream.transforms.derived import checked_into, numbers_of, with_column
 
 
 class _Scaler(Transform):
@@ -23,11 +24,11 @@ class _Scaler(Transform):
     _settings: ClassVar[tuple[str, ...]]
 
     def __init__(self, column: str, into: str | None, constants: dict[str, float | None]) -> None:
-        self.column, self.into = column, column if into is None else into
-        if not (isinstance(column, str) and isinstance(self.into, str)):
-            raise UsageError(f"{self._kind} takes one column's name, not {self.into!r}.")
-        if self.into == "time":
-            raise UsageError(f"'time' always holds microseconds. Give {self._kind} another into=.")
+        if not isinstance(column, str):
+            raise UsageError(
+                f"{self._kind} takes one column's name, not {column!r}. Use one for each column."
+            )
+        self.column, self.into = column, checked_into(column if into is None else into, self._kind)
         self.reads = frozenset((column,))
         self._given = {k: v if v is None else finite(k, v) for k, v in constants.items()}
         self._set(self._given)

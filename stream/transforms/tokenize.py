@@ -9,7 +9,7 @@ from trajfeed.shards.model.batch import (
 from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
 from trajfeed.stream.tokenizers.runs import run_starts
 from trajfeed.stream.transforms.base import Transform, choice
-from trajfeed.stream.transforms.derived import with_column
+from trajfeed.stream.transforms.derived import checked_into, with_column
 
 
 class Tokenize(Transform):
@@ -27,7 +27,7 @@ class Tokenize(Transform):
         self.tokenizer = checked_tokenizer(tokenizer)
         choice("collapse", collapse, "cell", "token", None, "default")
         self.collapse = tokenizer._collapse if collapse == "default" else collapse
-        self.into = into
+        self.into = checked_into(into, "Tokenize")
         self.reads = tokenizer.reads
 
     def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:

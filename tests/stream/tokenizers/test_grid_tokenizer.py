@@ -10,6 +10,7 @@ import torch
 
 from tests.stream.transforms.samples import mercator, rows, walks
 from trajfeed.shards import DataError, Dataset, LocSeq, Trajectory, UsageError
+from trajfeed.shards.synthetic import taxi_trips
 from trajfeed.stream import GridTokenizer, Tokenize
 from trajfeed.stream.tokenizers.grid import Grid
 from trajfeed.stream.tokenizers.positions import latitude
@@ -234,3 +235,16 @@ def test_wrong_data_and_wrong_calls_are_explained():
             call()
     with pytest.raises(DataError, match="no trajectories"):
         GridTokenizer.build([])
+
+
+def test_a_table_and_the_parts_of_a_split_give_the_vocabulary_of_the_whole():
+    table = taxi_trips(20)
+    whole = Dataset.from_items(table)
+    parts = torch.utils.data.random_split(whole, [12, 8])
+    for data in (table, parts, [parts[0], list(parts[1])], torch.utils.data.ConcatDataset(parts)):
+        assert GridTokenizer.build(data) == GridTokenizer.build(whole)
+
+
+def test_a_batch_given_as_one_trajectory_is_pointed_to_the_transform():
+    with pytest.raises(UsageError, match="use Tokenize"):
+        GridTokenizer.build(walks()).tokenize_traj(walks())

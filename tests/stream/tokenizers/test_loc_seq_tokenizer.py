@@ -1,15 +1,17 @@
+import inspect
 import math
 import pickle
 import sys
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from tests.stream.transforms.samples import batch, rows
 from trajfeed.shards import DataError, Dataset, LocSeq, UsageError, open_dataset, write
-from trajfeed.stream import LocSeqTokenizer, Tokenize
+from trajfeed.stream import GridTokenizer, LocSeqTokenizer, Tokenize
 
 
 def visits(count=300):
@@ -101,7 +103,10 @@ def test_a_column_of_numbers_is_a_vocabulary_whether_or_not_it_has_nulls():
 def test_a_given_id_table_keeps_its_ids(tmp_path):
     old = {"b": 0, "[BOS]": 1, "a": 2, "[EOS]": 3, "[UNK]": 4, "[MASK]": 5, "[PAD]": 6}
     tokenizer = LocSeqTokenizer(old)
-    assert (len(tokenizer), tokenizer.tokenize_loc_seq(list("abc"), True, True)) == (
+    assert (
+        len(tokenizer),
+        tokenizer.tokenize_loc_seq(list("abc"), add_bos=True, add_eos=True),
+    ) == (
         7,
         [1, 2, 0, 4, 3],
     )
@@ -125,10 +130,39 @@ def test_a_given_id_table_keeps_its_ids(tmp_path):
         (lambda: LocSeqTokenizer(visits()), "build"),
         (lambda: LocSeqTokenizer("vocab.json"), "load"),
         (lambda: LocSeqTokenizer(["a"]).tokenize_loc_seq("abc"), "loc2idx"),
-        (lambda: LocSeqTokenizer(["a"], specials=False).tokenize_loc_seq(["a"], True), "no 'bos'"),
+        (
+            lambda: LocSeqTokenizer(["a"], specials=False).tokenize_loc_seq(["a"], add_bos=True),
+            "no 'bos'",
+        ),
         (lambda: LocSeqTokenizer.build(visits(), column="venue"), "no column 'venue'"),
     ],
 )
 def test_what_cannot_work_is_refused(call, message):
+    with pytest.raises(UsageError, match=message):
+        call()
+
+
+def test_both_tokenizers_take_the_same_options_for_one_sequence():
+    methods = LocSeqTokenizer.tokenize_loc_seq, GridTokenizer.tokenize_traj
+    first, second = ([*inspect.signature(m).parameters.values()][2:] for m in methods)
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: LocSeqTokenizer({"a", "b"}), r"sorted\(values\)"),
+        (lambda: LocSeqTokenizer(pd.Series({"a": 1, "b": 0})), "Pass a dict"),
+        (lambda: LocSeqTokenizer([("a", 1), ("b", 0)]), "as a dict"),
+        (lambda: LocSeqTokenizer(np.array([["a", "b"]])), "not a ndarray"),
+        (lambda: LocSeqTokenizer({0: "a"}), "swap the two"),
+        (lambda: LocSeqTokenizer({"a": 3, "b": 3}), "repeats the id 3"),
+        (lambda: LocSeqTokenizer(["a", "b", "b"]), "repeats the value 'b'"),
+        (lambda: LocSeqTokenizer.build(visits(2), specials={"pad": 0}), "True or False"),
+        (lambda: LocSeqTokenizer.build(visits(2), column=["loc"]), "one column's name"),
+        (lambda: LocSeqTokenizer(["a"]).tokenize_loc_seq(batch(*visits(2))), "use Tokenize"),
+    ],
+)
+def test_what_could_give_other_ids_than_meant_is_refused(call, message):
     with pytest.raises(UsageError, match=message):
         call()

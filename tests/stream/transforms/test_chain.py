@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -16,8 +17,10 @@ from trajfeed.stream import (
     OneOf,
     PadCollate,
     Reseed,
+    Scale,
     Stride,
     Tokenize,
+    ViewsCollate,
 )
 from trajfeed.stream.transforms.chain import Chain, columns_read
 
@@ -153,3 +156,33 @@ def test_one_of_refuses_choices_that_give_different_columns():
     for weights in ([1], [0, 0], [1, -1], 1):
         with pytest.raises(UsageError, match="weight"):
             OneOf([None, None], weights)
+
+
+@pytest.mark.parametrize("make", [Downsample, Distort, Crop, Mask])
+@pytest.mark.parametrize(
+    ("of_one", "of_all"),
+    [
+        (lambda n: min(0.5, n / 100), lambda n: np.minimum(0.5, n / 100)),
+        (lambda n: 0.5 if n > 10 else 0, lambda n: 0.5 * (n > 10)),
+        (lambda n: math.sqrt(n) / 20, lambda n: np.sqrt(n) / 20),
+    ],
+)
+def test_a_rate_may_be_a_function_of_one_length(make, of_one, of_all):
+    assert contents(make(of_one)(walks())) == contents(make(of_all)(walks()))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ViewsCollate(Crop(0.5), Crop(0.5), PadCollate()), "goes in collate="),
+        (lambda: PadCollate(transform=LocSeqTokenizer(["a"])), r"Tokenize\(tokenizer\)"),
+        (lambda: Crop(200), r"Crop\(max_length=200\)"),
+        (lambda: Downsample({0.2: 1, 0.4: 3}), "a list of them"),
+        (lambda: Tokenize(LocSeqTokenizer(["a"]), into="time"), "another into="),
+        (lambda: Tokenize(LocSeqTokenizer(["a"]), into=3), "into must be"),
+        (lambda: Scale(["lon", "lat"], into="z"), r"not \['lon', 'lat'\]"),
+    ],
+)
+def test_a_misplaced_argument_is_refused_with_its_remedy(call, message):
+    with pytest.raises(UsageError, match=message):
+        call()
