@@ -71,12 +71,13 @@ def _resume(dataset: Dataset, collate: T2VecCollate, passes: int) -> Figures:
         return StreamLoader(TrajectoryStream(dataset, max_points=BUDGET, collate=collate, **place))
 
     def first_batch(state: dict[str, Any] | None) -> tuple[float, int]:
-        time.sleep(0.1)  # lets the last pass's read-ahead end
         start, fresh = time.perf_counter(), loader()
         if state:
             fresh.load_state_dict(state)
-        next(iter(fresh))
-        return time.perf_counter() - start, fresh.counters.bytes
+        next(batches := iter(fresh))  # held, since letting go waits for the read-ahead
+        figures = time.perf_counter() - start, fresh.counters.bytes
+        del batches
+        return figures
 
     running = loader()
     state = next(running.state_dict() for _ in running if running.step >= int(0.95 * len(running)))

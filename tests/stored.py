@@ -41,9 +41,11 @@ def snapshot(folder):
 
 
 def flip(path, position):
-    data = bytearray(Path(path).read_bytes())
-    data[position] ^= 0x01
-    Path(path).write_bytes(data)
+    with open(path, "r+b") as file:
+        file.seek(position)
+        (byte,) = file.read(1)
+        file.seek(position)
+        file.write(bytes([byte ^ 1]))
 
 
 def forge(manifest, change):

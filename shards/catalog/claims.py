@@ -12,7 +12,8 @@ from trajfeed.shards.storage.location import Location
 
 
 def stake_claim(location: Location, build: str) -> None:
-    location.write(claim_name(build), f"{_machine()} {os.getpid()}\n".encode())
+    """It is created as a manifest is, so storage that could not publish one fails at once."""
+    location.write(claim_name(build), f"{_machine()} {os.getpid()}\n".encode(), exclusive=True)
 
 
 def is_known_dead(location: Location, build: str) -> bool:

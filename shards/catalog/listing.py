@@ -5,18 +5,17 @@ import os
 from collections.abc import Iterable
 
 from trajfeed.shards.catalog.names import build_of
+from trajfeed.shards.errors import DeniedError
 from trajfeed.shards.storage.location import Entry, Location
 
 
 def list_built_files(location: Location) -> dict[str, Entry]:
     """Every shard, block table and scratch file, by its path in the dataset."""
-    return {
-        f"{folder}/{name}": entry
-        for folder, is_file in location.list().items()
-        if not is_file
-        for name, entry in location.list(folder).items()
-        if entry and build_of(f"{folder}/{name}") is not None
-    }
+    files: dict[str, Entry | None] = {}
+    for folder in [name for name, entry in location.list().items() if entry is None]:
+        with contextlib.suppress(DeniedError):  # someone else's, such as lost+found
+            files |= {f"{folder}/{name}": entry for name, entry in location.list(folder).items()}
+    return {name: entry for name, entry in files.items() if entry and build_of(name) is not None}
 
 
 def remove_empty_folders(location: Location, removed: Iterable[str]) -> None:

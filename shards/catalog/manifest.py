@@ -16,8 +16,8 @@ FORMAT_VERSION = 1
 LARGEST_MANIFEST = 2**28
 LARGEST_EXTENT = 2**30
 
-_CHECKSUM = re.compile(rb'"checksum": "([0-9a-f]{32})"')
-_BLANK = b'"checksum": "' + b"0" * 32 + b'"'
+_CHECKSUM = re.compile(rb'"checksum"\s*:\s*"([0-9a-f]{32})"')
+_BLANK = b"0" * 32
 
 
 class NewerFormatError(DataError):
@@ -68,12 +68,12 @@ class Manifest:
         """JSON whose `checksum` is that of these very bytes, with its own digits as zeros."""
         fields = {"format_version": FORMAT_VERSION, "checksum": "0" * 32, **asdict(self)}
         text = json.dumps(fields, indent=1, allow_nan=False).encode() + b"\n"
-        return text.replace(_BLANK, f'"checksum": "{checksum(text)}"'.encode(), 1)
+        return text.replace(_BLANK, checksum(text).encode(), 1)
 
 
 def check_manifest(data: bytes) -> None:
     stated = _CHECKSUM.search(data)
-    if not stated or stated[1].decode() != checksum(data.replace(stated[0], _BLANK, 1)):
+    if not stated or stated[1].decode() != checksum(data.replace(stated[1], _BLANK, 1)):
         _check_format_version(data, " If no newer release wrote it, the file is damaged.")
         raise ChecksumError("its checksum does not match")
 
@@ -81,6 +81,7 @@ def check_manifest(data: bytes) -> None:
 def decode_manifest(data: bytes) -> Manifest:
     """The manifest in `data`, which passed `check_manifest`."""
     _check_format_version(data, "")
+    _count(len(data), LARGEST_MANIFEST)
     try:
         fields = json.loads(data)
         roots = tuple(_typed(root, str) for root in fields["roots"])
@@ -110,7 +111,7 @@ def _check_format_version(data: bytes, doubt: str) -> None:
         )
 
 
-def _column(name: str, kind: Any, type: str, nulls: bool) -> ColumnSpec:
+def _column(name: str, kind: Any, type: str, nulls: bool, **_: Any) -> ColumnSpec:
     known = WELL_KNOWN.get(_typed(name, str), (kind, type))
     if kind not in ("point", "trajectory") or type not in TYPES or known != (kind, type):
         raise DataError(f"column {name!r} cannot be a {kind} column of type {type}")
@@ -146,7 +147,7 @@ def _shard(fields: dict[str, Any], roots: set[str | None]) -> Shard:
     return shard
 
 
-def _extent(offset: int, size: int, checksum: str) -> Extent:
+def _extent(offset: int, size: int, checksum: str, **_: Any) -> Extent:
     return Extent(_count(offset), _count(size, LARGEST_EXTENT), _typed(checksum, str))
 
 

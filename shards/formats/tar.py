@@ -19,6 +19,7 @@ from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, from_
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.schema import TYPES, ColumnSpec
+from trajfeed.shards.storage.checksum import checksum
 
 _RECORD = tarfile.BLOCKSIZE
 _DTYPES = {"float32": "<f4", "float64": "<f8", "timestamp": "<M8[us]"}
@@ -62,15 +63,19 @@ class _Writer:
         for column in numeric:
             points[column.name] = from_arrow(block[column.name].chunk(0).flatten())
         others = {c.name: _json_values(block, c) for c in self._columns if not _in_npy(c)}
-        version = (1, 0) if all(column.name.isascii() for column in numeric) else (3, 0)
+        version = (
+            (1, 0) if (fields := str(points.dtype)).isascii() and len(fields) < 60_000 else (3, 0)
+        )
         for row in range(len(block)):
             text = json.dumps({k: v[row] for k, v in others.items()}, separators=(",", ":"))
-            self._member("json", text.encode() + b"\n")
             array = io.BytesIO()
             np.lib.format.write_array(
                 array, points[offsets[row] : offsets[row + 1]], version, False
             )
-            self._member("npy", array.getvalue())
+            members = {"json": text.encode() + b"\n", "npy": array.getvalue()}
+            key = f"{checksum(b''.join(members.values()))[:16]}-{self._rows}"
+            for suffix, data in members.items():
+                self._member(f"{key}.{suffix}", data)
             self._rows += 1
         self._blocks.append((start, self._file.tell() - start))
 
@@ -79,8 +84,8 @@ class _Writer:
             self._file.write(bytes(2 * _RECORD))
         return Layout(self._blocks, None)
 
-    def _member(self, suffix: str, data: bytes) -> None:
-        member = tarfile.TarInfo(f"{self._rows:09d}.{suffix}")
+    def _member(self, name: str, data: bytes) -> None:
+        member = tarfile.TarInfo(name)
         member.size = len(data)
         self._file.write(member.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % _RECORD))
 
@@ -97,7 +102,8 @@ def _json_type(column: ColumnSpec) -> pa.DataType:
 def _read_npy(
     data: Array, starts: Ints, ends: Ints, columns: Sequence[ColumnSpec]
 ) -> dict[str, pa.Array]:
-    dtype = np.load(io.BytesIO(data[starts[0] : ends[0]].tobytes()), allow_pickle=False).dtype
+    first = io.BytesIO(data[starts[0] : ends[0]].tobytes())
+    dtype = np.load(first, allow_pickle=False, max_header_size=2**20).dtype
     header = data[starts + 8] + 256 * data[starts + 9].astype(np.int64)
     starts = np.minimum(starts + header + np.where(data[starts + 6] == 1, 10, 12), ends)
     points = _join(data, starts, ends).view(dtype)

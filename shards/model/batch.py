@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.model.columns import Array, Column, Ints, Strings, as_column, public
+from trajfeed.shards.model.columns import Array, Column, Ints, Strings, public
 from trajfeed.shards.model.keys import Keys, draw_each, fresh_keys, key_of
 from trajfeed.shards.model.ragged import kept_points, offsets_of, points_of_rows
 from trajfeed.shards.model.trajectory import (
@@ -17,6 +17,7 @@ from trajfeed.shards.model.trajectory import (
     missing_column,
     position_columns,
 )
+from trajfeed.shards.model.values import as_column
 
 
 class TrajectoryBatch:
@@ -111,6 +112,8 @@ class TrajectoryBatch:
             return public(column_of(self, key))
         if isinstance(key, slice):
             return self.take(np.arange(len(self))[key])
+        if np.ndim(key):
+            raise TypeError("A batch takes one name, row or slice. For several rows, use take().")
         return next(iter(self.take([operator.index(key)])))
 
     def __iter__(self) -> Iterator[Trajectory | LocSeq]:
@@ -157,7 +160,7 @@ class TrajectoryBatch:
 
     def take(self, rows: Any) -> "TrajectoryBatch":
         """The given rows, by number in any order or by boolean mask, with their index and keys."""
-        rows = np.asarray(rows)
+        rows = np.atleast_1d(rows)
         rows = np.arange(len(self))[rows if rows.size else []] if rows.dtype.kind != "i" else rows
         index = self.index[rows]
         starts = self.offsets[:-1][rows]

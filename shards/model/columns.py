@@ -7,8 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trajfeed.shards.errors import DataError
-
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
 Result = TypeVar("Result")
@@ -118,45 +116,11 @@ def to_arrow(name: str, column: Column) -> pa.Array:
     return wrap_numbers(column)
 
 
-def as_column(name: str, values: Any) -> Column:
-    """A user's `values` (an array, a tensor or a list) as the flat column `name`."""
-    if isinstance(values, Strings):
-        return values
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        values = values.to_numpy(zero_copy_only=False)
-    array = np.asarray(values)
-    if array.ndim != 1:
-        raise DataError(f"Column {name!r} must be flat, but has shape {array.shape}.")
-    try:
-        return _typed(name, array)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise DataError(
-            f"Column {name!r} must hold numbers, strings or times, all of one kind: {error}"
-        ) from None
-
-
-def _typed(name: str, array: Array) -> Column:
-    if name in ("loc", "id", "entity_id") and array.dtype.kind != "U":
-        array = np.array([None if item is None else str(item) for item in array.tolist()], object)
-    if array.dtype.kind in "OU":
-        arrow = pa.array(array)
-        if pa.types.is_null(arrow.type):
-            arrow = arrow.cast(TIMESTAMP if name == "time" else pa.string())
-        if pa.types.is_string(arrow.type) and name != "time":
-            return from_arrow(arrow.dictionary_encode())
-        if not pa.types.is_primitive(arrow.type):
-            raise TypeError(f"found {arrow.type}")
-        array = cast(
-            Array, from_arrow(arrow.cast(TIMESTAMP) if pa.types.is_temporal(arrow.type) else arrow)
-        )
-    if array.dtype.kind == "M":
-        return array.astype("datetime64[us]").view(np.int64)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"found {array.dtype}")
-    if name == "time" and array.dtype.kind == "f":
-        return np.where(np.isnan(array), NO_TIME, np.rint(np.nan_to_num(array)).astype(np.int64))
-    wanted = {"time": np.int64, **dict.fromkeys(("lon", "lat", "x", "y"), np.float64)}
-    return np.ascontiguousarray(array, wanted.get(name, array.dtype.newbyteorder("=")))
+def plain(array: pa.Array) -> pa.Array:
+    """`array` without dictionary encoding or string views, which few Arrow functions take."""
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
 
 
 def public(column: Column) -> Array:

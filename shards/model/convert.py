@@ -1,6 +1,7 @@
 """Between batches, lists of trajectories, and Arrow tables with one trajectory a row."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,11 @@ from trajfeed.shards.model.batch import (
     assemble,
     column_of,
     notes_of,
-    point_columns_of,
-    trajectory_columns_of,
 )
-from trajfeed.shards.model.columns import NO_TIME, Column, as_column, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import NO_TIME, Column, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.trajectory import Item
+from trajfeed.shards.model.values import as_column
 
 _POINTS_AT_ONCE = 250_000
 
@@ -41,7 +41,7 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
         for name in dict.fromkeys(name for item in rows for name in item._points)
     }
     values = {
-        name: as_column(name, _one_kind([item._values.get(name) for item in rows]))
+        name: as_column(name, [item._values.get(name) for item in rows])
         for name in dict.fromkeys(name for item in rows for name in item._values)
     }
     index = [i if item.index is None else item.index for i, item in enumerate(rows)]
@@ -57,10 +57,12 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
 
 def in_batches(items: Any) -> Iterator[TrajectoryBatch]:
     """A dataset, a batch, a trajectory, or any iterable of those, as batches of bounded size."""
-    if hasattr(items, "batches"):
-        yield from items.batches()
-        return
-    if isinstance(items, TrajectoryBatch | Item):
+    return map(as_batch, in_runs(items))
+
+
+def in_runs(items: Any) -> Iterator[TrajectoryBatch | list[Item]]:
+    """The same, but single trajectories come as lists."""
+    if isinstance(items, TrajectoryBatch | Item) or hasattr(items, "batches"):
         items = [items]
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise _not_a_trajectory(items)
@@ -71,7 +73,7 @@ def in_batches(items: Any) -> Iterator[TrajectoryBatch]:
             pending.append(item)
             points += len(item) + 16  # an object weighs as much as some points
         if pending and (points >= _POINTS_AT_ONCE or not isinstance(item, Item)):
-            yield as_batch(pending)
+            yield pending
             pending, points = [], 0
         if isinstance(item, TrajectoryBatch):
             yield item
@@ -80,7 +82,7 @@ def in_batches(items: Any) -> Iterator[TrajectoryBatch]:
         elif not isinstance(item, Item):
             raise _not_a_trajectory(item)
     if pending:
-        yield as_batch(pending)
+        yield pending
 
 
 def join_batches(batches: Sequence[TrajectoryBatch]) -> TrajectoryBatch:
@@ -100,13 +102,30 @@ def join_batches(batches: Sequence[TrajectoryBatch]) -> TrajectoryBatch:
     )
 
 
-def batch_to_table(batch: TrajectoryBatch) -> pa.Table:
-    """`batch` as a table: trajectory columns plain, point columns as lists."""
+def batch_to_table(batch: TrajectoryBatch, times: Collection[str] = ()) -> pa.Table:
+    """`batch` as a table: trajectory columns plain, point columns as lists.
+
+    `time`, and the integer columns named in `times`, become timestamps.
+    """
     offsets = wrap_numbers(batch.offsets.astype(np.int32))
-    arrays = {k: columns.to_arrow(k, v) for k, v in trajectory_columns_of(batch).items()}
-    for name, column in point_columns_of(batch).items():
-        arrays[name] = pa.ListArray.from_arrays(offsets, columns.to_arrow(name, column))
+    arrays = {}
+    for name in (*batch.trajectory_columns, *batch.point_columns):
+        array = columns.to_arrow("time" if name in times else name, column_of(batch, name))
+        is_list = name in batch.point_columns
+        arrays[name] = pa.ListArray.from_arrays(offsets, array) if is_list else array
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def items_to_table(items: Sequence[Item]) -> pa.Table:
+    """`items` as a table. Unlike a batch, it keeps datetimes, and integers beside missing ones."""
+    times = [name for name, values in items[0]._points.items() if values.dtype.kind == "M"]
+    table = batch_to_table(as_batch(items), times)
+    for number, name in enumerate(table.column_names):
+        values = [item._values.get(name) for item in items]
+        known = [value for value in values if value is not None]
+        if known and all(isinstance(v, int | np.integer | np.bool_ | date) for v in known):
+            table = table.set_column(number, name, pa.array(values))
+    return table
 
 
 def table_to_batch(
@@ -143,12 +162,6 @@ def _point_values(item: Item, name: str) -> Any:
     if name == "time":
         return np.full(len(item), NO_TIME)
     raise DataError(f"{item!r} lacks the point column {name!r}, which other trajectories have.")
-
-
-def _one_kind(values: list[Any]) -> Any:
-    """`values` as an array, without NumPy's habit of turning numbers among strings into text."""
-    plain = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
-    return np.array(values, None if plain else object)
 
 
 def _not_a_trajectory(item: object) -> DataError:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.model.columns import TIMESTAMP, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import TIMESTAMP, plain, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 
 TYPES = {
@@ -158,12 +158,11 @@ def _aligned(name: str, array: pa.Array, own: np.ndarray, lengths: np.ndarray) -
     if not array.null_count:
         return array.flatten()
     present = np.repeat(own >= 0, lengths)
-    return array.flatten().take(pa.array(np.cumsum(present) - 1, mask=~present))
+    return plain(array.flatten()).take(pa.array(np.cumsum(present) - 1, mask=~present))
 
 
 def _stored(name: str, values: pa.Array, time_unit: str) -> pa.Array:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+    values = plain(values)
     type = values.type
     try:
         if name == "time" and _is_number(type):
@@ -174,7 +173,7 @@ def _stored(name: str, values: pa.Array, time_unit: str) -> pa.Array:
             target = TIMESTAMP
         elif pa.types.is_decimal(type) or pa.types.is_float16(type):
             target = pa.float64()
-        elif str(type) in ("large_string", "string_view", "null"):
+        elif str(type) in ("large_string", "null"):
             target = pa.string()
         else:
             target = type

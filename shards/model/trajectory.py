@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from trajfeed.shards.errors import DataError, MissingColumnError
-from trajfeed.shards.model.columns import Array, as_column, public
+from trajfeed.shards.model.columns import Array, public
+from trajfeed.shards.model.values import as_column, as_scalar, as_text
 
 
 def position_columns(names: Collection[str]) -> tuple[str, ...]:
@@ -30,8 +31,8 @@ class Item:
         time: Any,
         columns: Mapping[str, Any] | None,
     ) -> None:
-        ids = {"id": id, "entity_id": entity_id}
-        self._values: dict[str, Any] = {k: str(v) for k, v in ids.items() if v is not None}
+        ids = {"id": as_text(id), "entity_id": as_text(entity_id)}
+        self._values: dict[str, Any] = {k: v for k, v in ids.items() if v is not None}
         self._notes: Mapping[str, Any] = {}
         self.index: int | None = None
         self.valid = True
@@ -40,7 +41,10 @@ class Item:
         for name, value in (columns or {}).items():
             if name in points or name in self._values:
                 raise DataError(f"Column {name!r} is given twice. Remove it from columns=.")
-            (points if np.ndim(value) else self._values)[name] = value
+            if _is_sequence(value):
+                points[name] = value
+            else:
+                self._values[name] = as_text(value) if name in ids else as_scalar(value)
         self._points = {name: _point_values(name, values) for name, values in points.items()}
         for name, values in self._points.items():
             if len(values) != len(self):
@@ -118,7 +122,9 @@ class Trajectory(Item):
         planar: bool = False,
     ) -> None:
         try:
-            pairs = np.asarray(seq, np.float64)
+            pairs = np.asarray(
+                seq.detach().cpu().double() if hasattr(seq, "detach") else seq, np.float64
+            )
         except (TypeError, ValueError) as error:
             raise DataError(f"seq must hold pairs of numbers: {error}") from None
         if pairs.size == 0:
@@ -164,4 +170,10 @@ def missing_column(name: object, present: Collection[str]) -> MissingColumnError
 
 
 def _point_values(name: str, values: Any) -> Array:
-    return public(as_column(name, values))
+    """A copy, since a generator may fill the same array again for its next trajectory."""
+    return public(as_column(name, values, keep_datetimes=True)).copy()
+
+
+def _is_sequence(value: Any) -> bool:
+    single = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    return not single and hasattr(value, "__len__")

@@ -17,14 +17,17 @@ from trajfeed.shards.formats.foreign import decode_conformed
 from trajfeed.shards.model.batch import TrajectoryBatch, assemble, column_of, notes_of
 from trajfeed.shards.model.convert import batch_to_table, table_to_batch
 from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.writing.intake import fit_columns
 
 _DECODER_VERSION = 1
 """Part of every cache key. Raise it when the same block would decode to other bytes."""
 _FOOTERS_KEPT = 128
+_CLOUD_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https")
 _REMOTE_READS_AT_ONCE = 16
 
 
@@ -50,6 +53,7 @@ class StoredBlocks:
         self.shards = manifest.splits[split].shards
         self.table = read_block_table(location, manifest.splits[split])
         self._roots = {root: _open_root(root, location) for root in manifest.roots}
+        self._position = position_columns([column.name for column in manifest.columns])
         self._footers: dict[Shard, Any] = {}
         is_local = all(self.home(shard).is_local for shard in self.shards)
         self.width = 1 if is_local else _REMOTE_READS_AT_ONCE
@@ -68,9 +72,8 @@ class StoredBlocks:
         self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
     ) -> TrajectoryBatch:
         shard = self.shards[self.table.shard[block]]
-        ready = FORMATS[shard.format].mappable and not shard.time_unit
         with naming_damage(self.place(block)):
-            if shared and not ready and self.cache.size:
+            if shared and not _is_ready(shard) and self.cache.size:
                 table = self._decode_once(block, columns, counters)
             else:  # alone, a process caches a remote block as it is stored: a third of the bytes
                 table = self.decode(block, self.fetch(block, counters, keep=True), columns)
@@ -101,7 +104,9 @@ class StoredBlocks:
     def decode(self, block: int, encoded: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
         shard = self.shards[self.table.shard[block]]
         if shard.time_unit:
-            table = decode_conformed(shard.format, encoded, columns, shard.time_unit)
+            # The position gives the lengths of rows whose other lists are null.
+            names = {*self._position, *(column.name for column in columns)}
+            table = decode_conformed(shard.format, encoded, names, shard.time_unit)
         else:
             table = FORMATS[shard.format].decode(encoded, columns)
         table = table.select([column.name for column in columns])
@@ -121,8 +126,9 @@ class StoredBlocks:
             _serialize(table, pa.FixedSizeBufferWriter(data))
             return data
 
-        unit = self.shards[self.table.shard[block]].time_unit
-        key = (_DECODER_VERSION, self.table.extent(block).checksum, unit, *map(str, columns))
+        shard = self.shards[self.table.shard[block]]
+        meaning = shard.footer and shard.footer.checksum, shard.time_unit  # names, types and units
+        key = (_DECODER_VERSION, self.table.extent(block).checksum, *meaning, *map(str, columns))
         data, hit = self.cache.get(repr(key), decode)
         counters.cache_hits += hit
         return pa.ipc.open_stream(data).read_all()
@@ -136,7 +142,7 @@ class StoredBlocks:
     def _fetch(self, shard: Shard, extent: Extent, counters: Counters) -> pa.Buffer:
         home = self.home(shard)
         try:
-            if home.is_local and FORMATS[shard.format].mappable:
+            if home.is_local and _is_ready(shard):
                 return home.map_extent(shard.path, extent, counters)
             return pa.py_buffer(home.read_extent(shard.path, extent, counters))
         except NotFoundError as error:
@@ -179,7 +185,12 @@ class HeldBlocks:
         return assemble(offsets - offsets[0], points, rows, index, notes=notes_of(self.rows))
 
     def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
-        return batch_to_table(self.read(block, columns, Counters()))
+        return fit_columns(batch_to_table(self.read(block, columns, Counters())), tuple(columns))
+
+
+def _is_ready(shard: Shard) -> bool:
+    """Whether its bytes can be used where they lie. An indexed file may change under a mapping."""
+    return FORMATS[shard.format].mappable and not shard.time_unit
 
 
 def _serialize(table: pa.Table, sink: pa.NativeFile) -> None:
@@ -196,15 +207,16 @@ def _plain_type(type: pa.DataType) -> tuple[bool, pa.DataType]:
 
 def _open_root(root: str, dataset: Location) -> Location:
     """The place of indexed files. A remote manifest may not steer us to local files, nor send
-    this dataset's credentials to another kind of storage or another web server."""
+    this dataset's credentials to another kind of storage or another server."""
     home = Location(root, dataset.options, dataset.retry)
     ours, theirs = dataset.address, home.address
-    if "::" in root or (home.is_local and not dataset.is_local):
+    is_cloud = theirs.protocol in (ours.protocol, *_CLOUD_PROTOCOLS)
+    if "::" in root or not (is_cloud or dataset.is_local):
         raise DataError(
             f"The manifest of {dataset.name} points to files in {home.name}. A remote dataset may "
             "not reach local files; index them into a local folder."
         )
-    same_host = not ours.is_http or ours.path.split("/")[0] == theirs.path.split("/")[0]
+    same_host = ours.is_s3 or ours.path.split("/")[0] == theirs.path.split("/")[0]
     if ours.protocol == theirs.protocol and same_host:
         home.address = dataclasses.replace(theirs, user=ours.user, query=ours.query)
     elif not dataset.is_local:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
@@ -97,6 +97,8 @@ class Dataset:
 
     def __getitem__(self, index: int) -> Trajectory | LocSeq:
         """One row. Unless the dataset is in memory, this decodes the row's whole block."""
+        if not isinstance(index, SupportsIndex) or np.ndim(index):
+            raise TypeError("A dataset takes one row number. For several, use __getitems__(rows).")
         return next(iter(self.__getitems__([operator.index(index)])))
 
     def __getitems__(self, indices: Sequence[int]) -> TrajectoryBatch:

@@ -31,8 +31,18 @@ class Address:
         text = os.fspath(url).removeprefix("file://")
         match = _URL.fullmatch(text)
         if not match:
+            if lost := re.match(r"(s3|gs|https?):/", text):  # Path() has merged the slashes
+                raise UsageError(
+                    f"A {lost[1]}:// URL needs both slashes. Pass it as str, not Path."
+                )
             return cls("file", os.path.abspath(os.path.expanduser(text)))
         protocol, user, path, query = match.groups("")
+        if re.match(
+            r"[^/\[]*:(?!\d+/).*@", path + query, re.DOTALL
+        ):  # not echoed: it is a password
+            raise UsageError(
+                f"This {protocol}:// URL holds a password. Pass it as a storage option."
+            )
         address = cls(protocol.lower(), path.rstrip("/"), user, query)
         if (query and not address.is_http) or (user and address.is_s3):
             raise UsageError(

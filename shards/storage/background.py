@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SETTLE_SECONDS = 2.0
+_MOMENT_SECONDS, _SETTLE_SECONDS = 0.2, 2.0
 _pools: "weakref.WeakSet[Background]" = weakref.WeakSet()
 
 
@@ -43,9 +43,18 @@ class Background:
         return future
 
     def cancel(self) -> None:
-        """Drop the tasks that have not started."""
+        """Drop the tasks that have not started, and give the others a moment to end.
+
+        A local read ends within it, so the caller may then replace a file that was being mapped.
+        """
         for future, _ in list(self._tasks):
             future.cancel()
+        self.wait(time.monotonic() + _MOMENT_SECONDS)
+
+    def wait(self, deadline: float) -> None:
+        for thread in list(self._threads):
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
         while True:
@@ -83,9 +92,7 @@ def _settle() -> None:
     held in the child, and one caught there by the interpreter's exit aborts the process."""
     deadline = time.monotonic() + _SETTLE_SECONDS
     for pool in list(_pools):
-        for thread in list(pool._threads):
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(max(0, deadline - time.monotonic()))
+        pool.wait(deadline)
 
 
 @atexit.register

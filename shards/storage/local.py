@@ -1,6 +1,7 @@
 """Local files that appear whole or not at all, and stay after a power cut."""
 
 import contextlib
+import errno
 import os
 import secrets
 
@@ -21,7 +22,12 @@ def write_atomically(path: str, data: bytes, *, exclusive: bool) -> None:
 def move_into_place(scratch: str, path: str, *, exclusive: bool = False) -> None:
     """Give the finished file `scratch` its name, once its bytes are on the disk."""
     _flush(scratch)
-    (os.link if exclusive else os.replace)(scratch, path)
+    try:
+        (os.link if exclusive else os.replace)(scratch, path)
+    except OSError as error:
+        if exclusive and error.errno in (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise OSError("its filesystem has no hard links, which publishing needs") from None
+        raise
     with contextlib.suppress(OSError):  # some filesystems cannot flush a folder
         _flush(os.path.dirname(path))
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -58,6 +58,8 @@ class Location:
     ) -> None:
         self.address = Address.parse(url)
         self.options = dict(storage_options or {})
+        if not isinstance(retry, Retry | None):
+            raise UsageError(f"retry must be, say, Retry(deadline=600), not {retry!r}.")
         self.retry = retry or Retry()
         self.name = str(self.address)
         self.is_local = self.address.protocol == "file"
@@ -99,8 +101,7 @@ class Location:
             if self.is_local:
                 data = local.read_range(self._path(name), offset, size)
             else:
-                span = {"start": offset, "end": offset + size}
-                data = self._call("cat_file", timeout, self._path(name), **span)
+                data = self._fetch(name, offset, size, timeout)
             tally.bytes += len(data)
             if len(data) > size and self.address.is_http:  # the server ignores ranges
                 data = data[offset : offset + size]
@@ -183,6 +184,15 @@ class Location:
             if not (item["name"].endswith("/") and len(item["name"]) == start)  # a folder marker
         }
 
+    def _fetch(self, name: str, offset: int, size: int, timeout: float) -> bytes:
+        span = {"start": offset, "end": offset + size}
+        try:
+            return cast(bytes, self._call("cat_file", timeout, self._path(name), **span))
+        except Exception as error:
+            if status_of(error)[0] == 416:  # the file ends before `offset`
+                return b""
+            raise
+
     def _path(self, name: str) -> str:
         full = self.address.full(name)
         if self.is_local or self.address.is_http:
@@ -263,6 +273,8 @@ class Location:
             if isinstance(error, PermissionError) or status in (401, 403):
                 remedy = "Access is denied: check the credentials and permissions."
                 raise DeniedError(f"{message} {remedy}") from None
+            if isinstance(error, TypeError) and self.options:
+                raise UsageError(f"{message} Check the names of the storage options.") from None
             if "Credential" in type(error).__name__:
                 remedy = "Set the AWS keys, or the storage option anon=true for public data."
                 raise DeniedError(f"{message} {remedy}") from None

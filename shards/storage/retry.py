@@ -30,8 +30,9 @@ _jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and
 class Retry:
     """How patient to be with remote storage.
 
-    A request is tried again, with growing and jittered pauses, for `deadline` seconds. An attempt
-    counts as stalled after `timeout` seconds plus one for each MB; each stall doubles that.
+    A request is tried again, with growing and jittered pauses, for `deadline` seconds from its
+    first failure. An attempt counts as stalled after `timeout` seconds plus one for each MB;
+    each stall doubles that.
     """
 
     deadline: float = 120.0
@@ -50,7 +51,7 @@ def keep_trying(
     An address that has never been `reached` and refuses to connect is more likely mistyped than
     down, and the same wrong bytes again and again are damage at rest: both give up early.
     """
-    start = time.monotonic()
+    failing_since = None
     allowance = retry.timeout + size / _SLOWEST_BYTES_PER_SECOND
     timeout, pause = allowance, _FIRST_PAUSE
     damage: Counter[str] = Counter()
@@ -67,7 +68,8 @@ def keep_trying(
                 raise
             elif not reached and any("Connector" in type(e).__name__ for e in _causes(error)):
                 deadline = min(deadline, _FIRST_CONTACT_SECONDS)
-            left = deadline - (time.monotonic() - start)
+            failing_since = failing_since or time.monotonic()  # a long upload may fail late
+            left = deadline - (time.monotonic() - failing_since)
             if left <= 0:
                 raise
             if isinstance(error, TimeoutError):

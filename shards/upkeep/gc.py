@@ -10,7 +10,7 @@ from typing import Any
 from trajfeed.shards.catalog.claims import is_known_dead
 from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
 from trajfeed.shards.catalog.manifest import Manifest
-from trajfeed.shards.catalog.names import OLDEST, build_of, manifest_name
+from trajfeed.shards.catalog.names import OLDEST, build_of, claim_name, manifest_name
 from trajfeed.shards.catalog.versions import DamagedError, list_versions, read_manifest
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.address import Url
@@ -47,8 +47,10 @@ def gc(
         raise UsageError(f"{location.name} is read-only. Run gc where the files are kept.")
     # Files before versions: a build that publishes in between then counts as published.
     files, versions = list_built_files(location), list_versions(location)
-    if not files and not versions:
-        read_manifest(location)  # says that there is no dataset here
+    if not versions:  # shards without a claim were copied here, or have lost their manifest
+        files = {n: entry for n, entry in files.items() if claim_name(build_of(n) or "") in files}
+        if not files:
+            read_manifest(location)  # says that there is no dataset here
     old, kept = versions[: -whole_number("keep", keep)], versions[-keep:]
     unused = set(files).difference(*(_files_of(read_manifest(location, v)) for v in kept))
     leavings = set(unused)

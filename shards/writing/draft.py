@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from trajfeed.shards.catalog.block_table import SCHEMA, encode_block_table
+from trajfeed.shards.catalog.block_table import SCHEMA, BlockTable, encode_block_table
 from trajfeed.shards.catalog.claims import stake_claim
 from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
-from trajfeed.shards.catalog.manifest import Manifest, Split
+from trajfeed.shards.catalog.manifest import Manifest, Split, decode_manifest
 from trajfeed.shards.catalog.names import (
     FOLDER,
     block_table_name,
@@ -50,6 +50,8 @@ class Draft:
         self._location = location = Location(url, storage_options)
         if location.address.is_http:
             raise UsageError(f"{location.name} is read-only. Write to a folder or to s3://.")
+        if "//" in location.address.path:
+            raise UsageError(f"{location.name} has an empty folder name. Remove the double slash.")
         self._made_folder = location.is_local and not os.path.lexists(location.path)
         self._latest = max(list_versions(location), default=0)
         self._check_output(settings.append or settings.overwrite, beside_other_files)
@@ -136,6 +138,7 @@ class Draft:
             bounds = join_bounds(bounds, survey.bounds)
         table = pa.concat_tables(tables)
         name, data = block_table_name(self.target.build, number), encode_block_table(table)
+        BlockTable(data)  # raises what a reader would
         self._location.write(name, data)
         trajectories, points = (int(table[c].to_numpy().sum()) for c in ("trajectories", "points"))
         extent = Extent(0, len(data), checksum(data))
@@ -159,6 +162,12 @@ class Draft:
 
     def _create(self, manifest: Manifest) -> None:
         data = manifest.encode()
+        try:
+            decode_manifest(data)
+        except DataError as error:
+            raise DataError(
+                f"Nothing was published, as no reader would accept it: {error}."
+            ) from None
         self._may_be_published = True  # from here on, even a failed request may have worked
         try:
             self._location.write(manifest_name(manifest.version), data, exclusive=True)
@@ -176,6 +185,6 @@ class Draft:
         files = [f for f in list_built_files(self._location) if build_of(f) == self.target.build]
         for name in files:
             self._location.remove(name)
-        remove_empty_folders(self._location, files)
+        remove_empty_folders(self._location, [*files, claim_name(self.target.build)])
         if self._made_folder:
             os.rmdir(self._location.path)

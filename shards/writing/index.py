@@ -107,6 +107,14 @@ class _Indexer:
     def _place(self, file: File) -> tuple[str | None, str]:
         """A file inside the dataset's folder needs no root, so the folder can be moved."""
         address, inside = Address.parse(file.name), f"{self._dataset}/"
+        if file.location.address.query or file.location.address.user:
+            raise UsageError(
+                f"{file.name} needs credentials in its URL, and a manifest keeps none. {_USE_BUILD}"
+            )
+        if address.protocol == self._dataset.protocol == "file":  # gc must know its own files
+            folder, name = os.path.split(address.path)
+            if f"{os.path.realpath(folder)}/".startswith(real := f"{os.path.realpath(inside)}/"):
+                return None, f"{os.path.realpath(folder)}/{name}".removeprefix(real)
         if str(address).startswith(inside):
             return None, str(address).removeprefix(inside)
         if address.protocol == "file" and self._dataset.protocol != "file":

@@ -9,17 +9,19 @@ import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.convert import batch_to_table, in_batches
+from trajfeed.shards.model.columns import TIMESTAMP, from_arrow, to_arrow
+from trajfeed.shards.model.convert import batch_to_table, in_runs, items_to_table
 from trajfeed.shards.model.schema import ColumnSpec, conform, guess_time_unit
 from trajfeed.shards.writing.survey import Survey
 
 _PIECE_BYTES = 16_000_000
+_BYTES_A_TABLE = 4000
 
 
 def tables_of(items: Any) -> Iterator[tuple[pa.Table, str]]:
     """Anything that `write` takes, as small tables, each with the unit of its numeric times."""
     unit = None
-    for table in _tables(items):
+    for table in _coalesced(_tables(items)):
         if "ts_seq" in table.column_names:  # TrajDL leaves its unit open
             unit = unit or guess_time_unit(table)
         yield table, unit or "us"
@@ -27,7 +29,7 @@ def tables_of(items: Any) -> Iterator[tuple[pa.Table, str]]:
 
 def admit(table: pa.Table, survey: Survey, time_unit: str) -> pa.Table:
     """`table` as it is stored beside the rows that `survey` has seen."""
-    table = _fit(conform(table, time_unit), survey.columns)
+    table = fit_columns(conform(table, time_unit), survey.columns)
     lengths = survey.inspect(table)
     if not lengths.all():
         raise DataError(
@@ -48,20 +50,47 @@ def _tables(items: Any) -> Iterator[pa.Table]:
     ):
         items = [items]
     for is_arrow, run in groupby(items, _is_arrow):
-        if not is_arrow:
-            yield from map(batch_to_table, in_batches(run))
-            continue
-        for table in map(pa.table, run):
+        for part in run if is_arrow else in_runs(run):
+            table = _as_table(part)
             step = max(1, len(table) * _PIECE_BYTES // max(table.nbytes, 1))
             yield from (table.slice(start, step) for start in range(0, len(table), step))
 
 
+def _as_table(part: Any) -> pa.Table:
+    if isinstance(part, TrajectoryBatch):
+        return batch_to_table(part)
+    try:
+        if isinstance(part, list):
+            return items_to_table(part)
+        if not hasattr(part, "iloc"):
+            return pa.table(part)
+        if "seq" in part:  # Arrow takes lists of pairs, but not (n, 2) arrays
+            part = part.assign(seq=[s.tolist() if hasattr(s, "tolist") else s for s in part["seq"]])
+        return pa.Table.from_pandas(part, preserve_index=any(part.index.names))
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(f"A column must hold values of one kind: {error}") from None
+
+
+def _coalesced(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Tiny tables joined, since each costs time and memory beyond its bytes."""
+    for _, run in groupby(tables, lambda table: table.schema):
+        pending, size = [], 0
+        for table in run:
+            pending.append(table)
+            size += table.nbytes + _BYTES_A_TABLE
+            if size >= _PIECE_BYTES // 8:
+                yield pa.concat_tables(pending)
+                pending, size = [], 0
+        if pending:
+            yield pa.concat_tables(pending)
+
+
 def _is_arrow(item: object) -> bool:
     """An Arrow table or record batch, or a pandas or Polars table."""
-    return hasattr(item, "__arrow_c_stream__") and hasattr(item, "shape")
+    return hasattr(item, "__arrow_c_stream__") and len(getattr(item, "shape", ())) == 2
 
 
-def _fit(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
+def fit_columns(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
     """`table` with the columns of the rows before it, as far as that loses nothing.
 
     Whatever still differs is left for the survey to report.
@@ -85,6 +114,9 @@ def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
     if is_list != (column.kind == "point"):
         return array
     target = column.field.type.value_type if is_list else column.field.type
+    if values.type == pa.int64() and target == TIMESTAMP:  # as a batch holds it
+        values = to_arrow("time", from_arrow(values))
+        return pa.ListArray.from_arrays(array.offsets, values) if is_list else values
     numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in (values.type, target))
     if values.type == target or not (numbers or values.null_count == len(values)):
         return array

@@ -108,7 +108,8 @@ def join_columns(known: Sequence[ColumnSpec], new: Sequence[ColumnSpec]) -> tupl
         raise DataError(
             "All trajectories of a dataset need the same columns. The earlier ones have "
             f"{', '.join(sorted(before - after)) or 'nothing'} where these have "
-            f"{', '.join(sorted(after - before)) or 'nothing'}. Make them agree, or write these "
+            f"{', '.join(sorted(after - before)) or 'nothing'}. The first rows set the types, "
+            "so give those every column (0.0 or NaN, not 0 or None, for floats), or write these "
             "to a dataset of their own."
         )
     with_nulls = {column.name for column in (*known, *new) if column.nulls}

@@ -1,5 +1,6 @@
 """`write`: trajectories that a program already has, to a dataset."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.intake import tables_of
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.split_writer import SplitWriter
+
+_LIKE_UNIX_TIME = 5 * 10**8, 4 * 10**12  # from 1985 in seconds to 2096 in milliseconds
 
 
 def write(
@@ -44,4 +47,12 @@ def write(
         for table, time_unit in tables_of(items):
             writer.add(table, time_unit)
             progress("Reading trajectories", count := count + len(table), None)
-        return draft.publish([writer.finish()]).version
+        written = writer.finish()
+        first, last = written.bounds.get("time", (0, 0))
+        if _LIKE_UNIX_TIME[0] <= first and last < _LIKE_UNIX_TIME[1]:
+            warnings.warn(
+                f"Times run from {first} to {last}. Plain numbers count microseconds, so these all "
+                "fall in early 1970. If they are Unix seconds, multiply them by 1,000,000.",
+                stacklevel=2,
+            )
+        return draft.publish([written]).version

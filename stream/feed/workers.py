@@ -1,5 +1,6 @@
 """The loader's workers: a DataLoader whose sampler hands out (leg, steps) tickets."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -58,7 +59,7 @@ class Workers:
         if not self._loader.num_workers:
             yield from self._here(leg, steps, counters)
             return
-        if self._tickets.leg is None:
+        if is_first := self._tickets.leg is None:
             self._pipeline.load_kernels()
         if self._options.get("generator") is None:
             # Seeds the workers' global generators, for users' code that ignores `batch.rng`.
@@ -66,7 +67,12 @@ class Workers:
             self._loader.generator.manual_seed(int(key) >> 1)
         self._tickets.leg, self._tickets.steps = leg, steps
         self._tickets.size = self._steps_a_ticket(leg, len(steps))
-        for batches, counts in self._loader:
+        replies = iter(self._loader)
+        if is_first:
+            # Were its queues collected in a reference cycle with it, torch could not tell the
+            # workers to stop, and would wait 5 s for each. This keeps them out of any cycle.
+            weakref.finalize(self, id, getattr(replies, "_index_queues", None))
+        for batches, counts in replies:
             for name, count in zip(_COUNTED, counts, strict=True):
                 setattr(counters, name, getattr(counters, name) + count)
             yield from batches

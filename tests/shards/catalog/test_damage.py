@@ -139,3 +139,13 @@ def test_a_missing_shard_is_an_error_not_a_gap(manifest):
     Path(dataset.files[0]).unlink()
     with pytest.raises(StorageError, match=f"{dataset.files[0]}: it does not exist"):
         list(dataset)
+
+
+def test_fields_that_a_later_release_may_add_are_ignored(manifest):
+    def extend(fields):
+        shard = train(fields)["shards"][0]
+        for part in (fields, fields["columns"][0], train(fields), shard, shard["footer"]):
+            part["later"] = 1
+
+    forge(manifest, extend)
+    assert len(rows(manifest.parents[1])) == 30

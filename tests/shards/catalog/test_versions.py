@@ -1,6 +1,7 @@
 """Publishing, on a disk and on S3: appends, races, killed builds and gc."""
 
 import json
+import shutil
 import signal
 import threading
 
@@ -172,14 +173,22 @@ def test_gc_spares_running_builds_kept_versions_and_other_peoples_files(place):
     assert place.files() == before
 
     def collecting(**age):
-        yield walks(30)
+        yield walks(8000)
         found.append(gc(place.url, keep=2, **age, **place.at))
 
-    found, eager = [], {"shuffle": False, "block_points": 50, "shard_points": 50}
+    found, eager = [], {"shuffle": False, "block_points": 50_000, "shard_points": 50_000}
     write(collecting(), place.url, append=True, **eager, **place.at)
     assert (found[0].versions, bool(found[0].spared)) == ((1,), True)
-    assert (len(place.rows()), len(place.rows(version=2))) == (38, 5)
+    assert (len(place.rows()), len(place.rows(version=2))) == (8008, 5)
     with pytest.raises(StorageError, match="vanished"):
         write(collecting(min_age=0), place.url, append=True, **eager, **place.at)
-    assert (len(place.rows()), verify(place.url, **place.at)) == (38, [])
+    assert (len(place.rows()), verify(place.url, **place.at)) == (8008, [])
     assert foreign < place.files()
+
+
+def test_gc_leaves_shards_that_have_lost_their_manifest(tmp_path):
+    write(walks(5), tmp_path)
+    shutil.rmtree(tmp_path / "_trajfeed")
+    with pytest.raises(FileNotFoundError, match="no dataset"):
+        gc(tmp_path, min_age=0)
+    assert len(list(tmp_path.glob("train/*.parquet"))) == 1

@@ -2,6 +2,9 @@ import pickle
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
+import pandas
+import polars
+import pyarrow as pa
 import pytest
 import torch
 
@@ -84,6 +87,8 @@ def test_every_way_to_write_a_time_gives_the_same_microseconds():
         np.array([noon], "datetime64[s]"),
         np.array([noon], "datetime64[ns]"),
         [1_577_880_000_000_000],
+        ["2020-01-01T13:00:00+01:00"],
+        pandas.Series([noon]).dt.tz_localize("UTC"),
     ]
     assert {int(Trajectory([[0, 0]], time=way).time[0]) for way in ways} == {1_577_880_000_000_000}
 
@@ -115,3 +120,28 @@ def test_draws_are_uniform_and_folded_keys_are_unrelated():
     assert np.histogram(first, 10, (0, 1))[0] == pytest.approx(400, abs=70)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.05
     assert sorted(permutation(key_of(1), 100)) == list(range(100))
+
+
+@pytest.mark.parametrize(
+    "seq",
+    [
+        pa.array([1, None, 3]),
+        pandas.Series([1, None, 3], dtype="Int64"),
+        pandas.Series(["1", None, "3"]),
+        polars.Series([1, None, 3]),
+        polars.Series(["1", None, "3"], dtype=polars.Categorical),
+        np.ma.masked_equal([1, -999, 3], -999),
+        [1.0, np.nan, b"3"],
+    ],
+)
+def test_a_missing_location_stays_missing_and_its_neighbours_stay_whole(seq):
+    assert LocSeq(seq).seq == ["1", None, "3"]
+
+
+def test_values_come_out_of_tensors_and_are_copied():
+    speeds = np.zeros(1)
+    columns = {"label": torch.tensor(4), "speed": speeds, "w": torch.ones(1, requires_grad=True)}
+    item = Trajectory(torch.ones(1, 2), torch.tensor(3), id=np.nan, columns=columns)
+    speeds[:] = 9
+    assert (item.entity_id, item.id, item["label"]) == ("3", None, 4)
+    assert (item["speed"].tolist(), item["w"].tolist()) == ([0], [1])

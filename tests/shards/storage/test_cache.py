@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests.servers.proxy import Proxy, is_shard_read
@@ -159,3 +160,12 @@ def test_local_files_skip_the_cache_without_workers(tmp_path):
     dataset = open_dataset(tmp_path / "d", cache_dir=tmp_path / "cache")
     assert len(list(TrajectoryStream(dataset, batch_size=10))) == 5
     assert not (tmp_path / "cache").exists()
+
+
+def test_equal_bytes_under_other_names_are_not_mixed_up(tmp_path):
+    for first, second, expected in (("a", "b", 1), ("b", "a", 2)):
+        table = pa.table({"loc": [["x"]], first: [[1.0]], second: [[2.0]]})
+        write(table, tmp_path / first)
+        dataset = open_dataset(tmp_path / first, columns=["a"], cache_dir=tmp_path / "cache")
+        (batch,) = StreamLoader(TrajectoryStream(dataset, batch_size=1), num_workers=2)
+        assert batch.a.item() == expected

@@ -167,6 +167,7 @@ def test_credentials_reach_no_file_state_or_error(s3, tmp_path):
             f"{root}?token={SECRET}x",
             f"{root}/x?token={SECRET}",
             f"s3://b/d?key={SECRET}",
+            f"s3://key:a/{SECRET}@b/d",
         ):
             with pytest.raises((StorageError, UsageError)) as raised:
                 open_dataset(url)
@@ -174,12 +175,22 @@ def test_credentials_reach_no_file_state_or_error(s3, tmp_path):
     assert not [text for text in texts if SECRET in text]
 
 
-def test_a_remote_manifest_cannot_point_at_local_files(tmp_path):
+@pytest.mark.parametrize("prefix", ["", "file://", "local://", "simplecache::file://"])
+def test_a_remote_manifest_cannot_point_at_local_files(tmp_path, prefix):
     write(walks(3), tmp_path)
     forge(
-        tmp_path / "_trajfeed" / "000001.json", lambda fields: fields.update(roots=[str(tmp_path)])
+        tmp_path / "_trajfeed" / "000001.json",
+        lambda fields: fields.update(roots=[f"{prefix}{tmp_path}"]),
     )
     before = snapshot(tmp_path)
     with web_server(tmp_path) as root, pytest.raises(DataError, match="may not reach local files"):
         open_dataset(root)
     assert snapshot(tmp_path) == before
+
+
+def test_verify_names_the_blocks_of_a_truncated_object(s3, monkeypatch):
+    monkeypatch.setattr("trajfeed.shards.storage.retry._SAME_DAMAGE_LIMIT", 2)
+    write(walks(5), s3.url, storage_options=s3.options)
+    (shard,) = open_dataset(s3.url, storage_options=s3.options).files
+    s3.fs.pipe_file(shard, b"x")
+    assert f"{shard}, block 0, is damaged" in verify(s3.url, storage_options=s3.options)[0]

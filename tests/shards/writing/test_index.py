@@ -121,3 +121,26 @@ def test_columns_that_shards_cannot_hold_can_be_left_out(tmp_path):
         index(tmp_path / "a.parquet", tmp_path / "out")
     index(tmp_path / "a.parquet", tmp_path / "out", columns=["id", "lon", "lat"])
     assert rows(tmp_path / "out") == walks(2).to_pylist()
+
+
+def test_gc_keeps_our_own_shards_that_were_indexed_through_a_link(tmp_path):
+    write(walks(5), tmp_path / "d")
+    (tmp_path / "link").symlink_to(tmp_path / "d")
+    index(tmp_path / "link/train/*.parquet", tmp_path / "d", overwrite=True)
+    gc(tmp_path / "d", min_age=0)
+    assert len(rows(tmp_path / "d")) == 5
+
+
+def test_a_manifest_that_no_reader_would_accept_is_not_published(tmp_path):
+    pq.write_table(walks(2), tmp_path / "a::b.parquet")
+    with pytest.raises(DataError, match="Nothing was published"):
+        index(tmp_path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_batch_does_not_change_when_its_indexed_file_does(tmp_path):
+    SAVERS["file.arrow"](walks(5), tmp_path / "a.arrow")
+    index(tmp_path / "a.arrow", tmp_path / "out")
+    (batch,) = open_dataset(tmp_path / "out").batches()
+    SAVERS["file.arrow"](walks(5, 1, lengths=batch.lengths), tmp_path / "a.arrow")
+    assert batch["lon"].tolist() == walks(5)["lon"].chunk(0).values.to_pylist()

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pandas
 import polars
@@ -33,7 +35,9 @@ def test_every_kind_of_input_gives_the_same_dataset(tmp_path):
         (item for item in held),
         [batch[:10], *batch[10:20], table.slice(20)],
         polars.from_arrow(table),
-        pandas.DataFrame(table.to_pylist()),
+        pandas.DataFrame(table.to_pylist(), index=np.arange(40) ** 2),
+        pandas.Series(list(held)),
+        [batch[row : row + 1] for row in range(40)],
     ]
     for number, items in enumerate(inputs):
         write(items, tmp_path / str(number), shuffle=False)
@@ -133,3 +137,49 @@ def test_names_of_splits_and_folders_stay_text(tmp_path):
     assert open_dataset(folder).split == split
     assert sorted(ids(folder, split)) == [0, 1, 2]
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_datetimes_and_large_integers_keep_their_type_beside_nulls(tmp_path):
+    noon = datetime(2020, 1, 1, 12, tzinfo=UTC)
+    full = Trajectory([[0, 0]], columns={"start": noon, "hash": 2**60 + 1, "eta": [noon], "n": 1})
+    write([full, Trajectory([[0, 0]], columns={"eta": [noon]})], tmp_path, shuffle=False)
+    first, second = rows(tmp_path)
+    assert (first["start"], first["hash"], first["eta"]) == (noon, 2**60 + 1, [noon])
+    assert (second["start"], second["hash"]) == (None, None)
+    dataset = open_dataset(tmp_path, columns=["lon", "lat", "start", "eta", "n"])
+    write(dataset.load(), copy := tmp_path / "copy", shuffle=False)
+    write(dataset.batches(), copy, shuffle=False, append=True)
+    assert rows(copy) == 2 * next(dataset.tables()).to_pylist()
+
+
+def test_polars_categories_and_pandas_arrays_of_pairs_are_stored(tmp_path):
+    frame = polars.DataFrame({"loc": [["a", "b"], ["a"]], "note": [["x", "y"], None]})
+    write(frame.cast({"loc": polars.List(polars.Categorical)}), tmp_path / "a", shuffle=False)
+    assert rows(tmp_path / "a") == [
+        {"loc": ["a", "b"], "note": ["x", "y"]},
+        {"loc": ["a"], "note": [None]},
+    ]
+    write(pandas.DataFrame({"seq": [np.ones((2, 2))]}), tmp_path / "b")
+    assert rows(tmp_path / "b") == [{"lon": [1, 1], "lat": [1, 1]}]
+
+
+def test_unix_seconds_taken_for_microseconds_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="early 1970"):
+        write([Trajectory([[0, 0]], time=[1_372_636_858])], tmp_path)
+
+
+def test_a_url_that_went_through_path_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="str, not Path"):
+        write(walks(1), type(tmp_path)("s3://bucket/d"))
+
+
+def test_a_disk_without_hard_links_is_refused_before_the_work(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr("os.link", refuse)
+    items = iter([walks(1)])
+    with pytest.raises(StorageError, match="no hard links"):
+        write(items, tmp_path / "out")
+    assert (len(list(items)), list(tmp_path.iterdir())) == (1, [])

@@ -1,0 +1,111 @@
+"""Users' values as columns: lists, tensors, and the arrays of NumPy, Arrow, pandas and Polars."""
+
+from datetime import datetime
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError
+from trajfeed.shards.model.columns import (
+    NO_TIME,
+    TIMESTAMP,
+    Array,
+    Column,
+    Strings,
+    from_arrow,
+    plain,
+)
+
+_TEXT = ("loc", "id", "entity_id")
+_DTYPES = {"time": np.int64, **dict.fromkeys(("lon", "lat", "x", "y"), np.float64)}
+
+
+def as_column(name: str, values: Any, *, keep_datetimes: bool = False) -> Column:
+    """`values` as the flat column `name`. Datetimes become microseconds, unless they are kept."""
+    if isinstance(values, Strings):
+        return values
+    try:
+        column = _typed(name, _from_tensor(values))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"Column {name!r} must be flat, and all numbers, all strings or all times: {error}"
+        ) from None
+    if isinstance(column, Strings):
+        return column
+    if column.dtype.kind == "M":
+        column = column.astype("datetime64[us]")
+        return column if keep_datetimes and name != "time" else column.view(np.int64)
+    if name == "time" and column.dtype.kind == "f":
+        return np.where(np.isnan(column), NO_TIME, np.rint(np.nan_to_num(column)).astype(np.int64))
+    return np.ascontiguousarray(column, _DTYPES.get(name, column.dtype.newbyteorder("=")))
+
+
+def as_scalar(value: Any) -> Any:
+    """A single value out of its tensor, array or Arrow wrapping; None for pandas' missing ones."""
+    value = _from_tensor(value)
+    if isinstance(value, np.ndarray):
+        value = value[()]
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def as_text(value: Any) -> str | None:
+    """An id as text. A whole float is an integer that had a null beside it."""
+    if isinstance(value, str):
+        return str(value)
+    if (value := as_scalar(value)) is None or value != value:
+        return None
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _from_tensor(values: Any) -> Any:
+    if not hasattr(values, "detach"):
+        return values
+    values = values.detach().cpu()
+    return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+
+
+def _typed(name: str, values: Any) -> Column:
+    if isinstance(values, np.ma.MaskedArray):
+        values = pa.array(values)
+    elif hasattr(values, "__arrow_c_stream__"):
+        values = pa.chunked_array(values).combine_chunks()
+    if not isinstance(values, pa.Array):
+        array = np.asarray(values)
+        if array.ndim != 1:
+            raise ValueError(f"its shape is {array.shape}")
+        if array.dtype.kind in "biufM" and name not in _TEXT:
+            return array
+        if name in _TEXT:
+            values = pa.array([as_text(value) for value in values], pa.string())
+        elif array.dtype.kind == "U" and isinstance(values, np.ndarray):
+            values = pa.array(array)
+        else:  # not `array`, in which NumPy has turned any numbers among strings into text
+            values = pa.array([as_scalar(value) for value in values], from_pandas=True)
+    return _from_any_arrow(name, plain(values))
+
+
+def _from_any_arrow(name: str, array: pa.Array) -> Column:
+    is_text = str(array.type) in ("string", "large_string", "null")
+    if name in _TEXT and not is_text:
+        array, is_text = pa.array([as_text(v) for v in array.to_pylist()], pa.string()), True
+    if name == "time" and is_text:  # ISO 8601
+        moments = [text and datetime.fromisoformat(text) for text in array.to_pylist()]
+        array = pa.array(moments, TIMESTAMP)
+    elif name in _DTYPES and is_text:
+        array = array.cast(pa.float64())
+    elif is_text:
+        return from_arrow(array.cast(pa.large_string()).dictionary_encode())
+    if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+        return cast(Array, from_arrow(array.cast(TIMESTAMP, safe=False))).view("datetime64[us]")
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.float64())
+    if not pa.types.is_primitive(array.type) or pa.types.is_temporal(array.type):
+        raise TypeError(f"it holds {array.type}")
+    return from_arrow(array)
