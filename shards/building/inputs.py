@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.building.report import count
@@ -108,6 +109,8 @@ def _to_arrow(frame: Any) -> pa.Table:
             if str(values.dtype) == "geometry":  # GeoPandas
                 _check_crs(name, values.crs)
                 values = values.to_wkb()
+            elif len(values) and getattr(values.iloc[0], "ndim", 0) == 2:  # (n, 2) arrays
+                values = values.map(lambda points: np.asarray(points).tolist())
             columns.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # numbers among text, as read_csv leaves them
             columns.append(pa.array(values.map(str, na_action="ignore"), from_pandas=True))

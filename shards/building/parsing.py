@@ -101,7 +101,9 @@ class _Chunk:
         """Record `faults`, whose places are rows, or else items of the lists at `offsets`."""
         places = np.array(list(faults), np.int64)
         rows = places if offsets is None else np.searchsorted(offsets, places, "right") - 1
-        for row, reason in zip(rows.tolist(), faults.values(), strict=True):
+        for row, (place, reason) in zip(rows.tolist(), faults.items(), strict=True):
+            if offsets is not None and not self.by_point:
+                reason = f"at point {place - offsets[row] + 1}, {reason}"
             self.faults.setdefault(row, (column, reason))
 
     def _per_point(self, name: str, values: pa.Array) -> pa.Array:

@@ -120,7 +120,8 @@ def _sample(read: Reader, request: Request) -> Rows:
         if len((rows := job()).numbers) and rows.table.num_columns:
             return rows
         first = first or (rows.bad[0] if rows.bad else None)
-    raise DataError(str(first) if first else "The input has no rows, so there is nothing to build.")
+    nothing = "The input has no rows: its files are empty, or hold only headers or GPX waypoints."
+    raise DataError(str(first) if first else nothing)
 
 
 def _recognise(sample: Rows, reading: Reading) -> Layout | None:
@@ -194,7 +195,8 @@ def _choose_extras(plan: Plan, sample: Rows, reading: Reading, chooser: Chooser)
             raise UsageError(f"--keep {stored}: leave out the underscores at its start.")
     passing = list(plan.keep.values())
     if plan.cleaning.where is not None:
-        plan.where = Where(plan.cleaning.where, mentioned(plan.cleaning.where, chooser.names))
+        used = mentioned(plan.cleaning.where, chooser.names, roles.columns)
+        plan.where = Where(plan.cleaning.where, used, chooser.names)
         parsed = {roles.columns.get(role) for role in _COORDINATES}
         passing += [name for name in plan.where.columns if name not in parsed]
     plan.types = dict.fromkeys(passing, pa.null())

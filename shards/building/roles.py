@@ -226,7 +226,8 @@ class Chooser:
             self._settle("time", dates)
             self._roles.clock = clocks[0]
         elif named or stamps:  # a whole time outranks a column that only repeats its date
-            self._settle("time", rest if set(rest) & set(stamps) else named or stamps)
+            is_whole = any(name in stamps or self._mostly(name, _UNIX) for name in rest)
+            self._settle("time", rest if is_whole else named or stamps)
         elif unsure := [n for n in others if self._mostly(n, NUMBER if n in timely else _UNIX_NOW)]:
             raise UsageError(
                 f"{self._file}: {list_names(unsure)} may or may not be the time. Pass --time "
@@ -237,6 +238,13 @@ class Chooser:
         def scalars(words: frozenset[str]) -> list[str]:
             return [name for name in self._free(words) if not self._is_list(name)]
 
+        for name in self._free(NAMES["entity"] | TRAJECTORY_IDS | TRIP_IDS):
+            is_nested_id = "." in name and self._is_list(name) and "id" not in self._columns
+            if is_nested_id and len(pc.unique(parse_lists(self._sample.column(name)[:1])[1])) > 1:
+                raise DataError(
+                    f"{self._file}: one row holds the points of several trajectories, as {name!r} "
+                    "shows. Save the points as rows of their own, such as JSON Lines."
+                )
         if "id" not in self._columns:
             named = scalars(TRAJECTORY_IDS) or scalars(TRIP_IDS)
             self._settle("id", named or scalars(NAMES["id"]))

@@ -13,24 +13,29 @@ from trajfeed.shards.sources.rows import FILE_COLUMN, list_names, simple
 from trajfeed.shards.sources.values.numbers import to_text
 
 
-def mentioned(condition: str, names: Sequence[str]) -> dict[str, list[str]]:
-    """The columns that `condition` mentions, each with the ways that it spells them."""
-    by_word = {FILE_COLUMN: FILE_COLUMN} | {simple(name): name for name in names}
+def mentioned(
+    condition: str, names: Sequence[str], roles: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """The columns that `condition` mentions, each with the ways that it spells them.
+
+    A column also answers to its role, such as `lat`, unless another column has that name.
+    """
+    by_word = {FILE_COLUMN: FILE_COLUMN, "entityid": roles.get("entity"), **roles}
+    by_word |= {simple(name): name for name in names}
     columns: dict[str, list[str]] = {}
     for quoted, bare in re.findall(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|([^\W\d]\w*)""", condition):
         word = quoted.replace('""', '"') or bare
         if name := word and (word if word in names else by_word.get(simple(word))):
             spellings = columns.setdefault(name, [])
             spellings += [word] * (word.lower() not in map(str.lower, spellings))
-    if not columns:
-        raise UsageError(f"--where {condition!r} names none of the columns {list_names(names)}.")
-    return columns
+    return columns or {FILE_COLUMN: [FILE_COLUMN]}  # a table needs a column to have rows
 
 
 @dataclass(frozen=True)
 class Where:
     condition: str
     columns: Mapping[str, list[str]]
+    names: Sequence[str]  # all of the input's, for messages
 
     def test(self, values: Mapping[str, pa.Array], zone: str) -> pa.BooleanArray:
         """True, false or null for each row. The condition can read no file and no setting."""
@@ -48,7 +53,9 @@ class Where:
             except duckdb.Error as error:
                 types = ", ".join(f"{name} is {array.type}" for name, array in values.items())
                 cause = str(error).splitlines()[0].rstrip(".!")
-                raise UsageError(f"--where {self.condition!r} fails: {cause}. ({types})") from None
+                missing = "not found" in cause
+                hint = f"The columns are {list_names(self.names)}" if missing else f"Here {types}"
+                raise UsageError(f"--where {self.condition!r} fails: {cause}. {hint}.") from None
         if result.type != pa.bool_() or len(result) != len(next(iter(values.values()))):
             raise UsageError(f"--where {self.condition!r} must be true or false for each row.")
         return result

@@ -16,6 +16,8 @@ from trajfeed.shards.sources.values.lists import is_list, unpack
 EXPORT_MARK = b"trajfeed"
 """The metadata key of a Parquet file that `export` wrote. Its value names the split column."""
 
+_PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_PLAIN[pa.float16()] = pa.float32()
 _WGS84 = ("OGC:CRS84", "OGC:CRS84h", "EPSG:4326", "EPSG:4979")
 
 
@@ -97,8 +99,8 @@ def _spread(table: pa.Table, facts: Mapping[str, str]) -> pa.Table:
     names: list[str] = []
     columns: list[pa.Array] = []
     for name, values in zip(table.column_names, table.columns, strict=True):
-        if isinstance(values.type, pa.BaseExtensionType):
-            values = values.cast(values.type.storage_type)
+        if (plain := _plain(values.type)) != values.type:
+            values = values.cast(plain)
         fields = {name: values}
         if name == facts.get(Fact.GEOMETRY):
             pass
@@ -114,6 +116,17 @@ def _spread(table: pa.Table, facts: Mapping[str, str]) -> pa.Table:
         names += fields
         columns += fields.values()
     return pa.Table.from_arrays(columns, names)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """`kind` without the variants that Arrow's own functions, or DuckDB, do not take."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _plain(kind.value_type), kind.ordered)
+    if is_list(kind) and (item := _plain(kind.value_type)) != kind.value_type:
+        return pa.large_list(item)
+    return _PLAIN.get(kind, kind)
 
 
 def _facts(schema: pa.Schema, file: File) -> dict[str, str]:

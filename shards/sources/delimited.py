@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.dialect import Dialect, sniff, split_line
@@ -42,25 +43,38 @@ def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     dialect: Dialect | None = None
     size = 0
     for file in files:
-        found = None
-        if file.span and file.span[0]:
-            head = next(read_lines(replace(file, span=None), None, 1 << 20))[0]
-            found = sniff(head, request, file.name)
-        for data, line, used in read_lines(
-            file, request.encoding, request.chunk_bytes, quoted=True
-        ):
-            if found is None:
-                found = dialect if dialect and dialect.fits(data) else None
-                if (found := found or sniff(data, request, file.name)) is None:
-                    continue
-                data, line = data[len(found.preamble) :], line + found.preamble.count(b"\n")
+        for run, found in _runs(file, request, dialect):
             if dialect and runs and (found != dialect or size >= request.chunk_bytes // 2):
                 yield partial(_parse, runs, dialect, request)
                 runs, size = [], 0
-            dialect, size = found, size + len(data)
-            runs.append(_Run(file, data, line, used))
+            dialect, size = found, size + len(run.data)
+            runs.append(run)
     if dialect and runs:
         yield partial(_parse, runs, dialect, request)
+
+
+def _runs(file: File, request: Request, likely: Dialect | None) -> Iterator[tuple[_Run, Dialect]]:
+    """The lines of a file that lie below and between its headers."""
+    dialect = None
+    if file.span and file.span[0]:
+        head = next(read_lines(replace(file, span=None), None, 1 << 20))[0]
+        dialect = sniff(head, request, file.name)
+    for data, line, size in read_lines(file, request.encoding, request.chunk_bytes, quoted=True):
+        if dialect is None:
+            dialect = likely if likely and likely.fits(data) else sniff(data, request, file.name)
+            if dialect is None:
+                continue
+            data, line = data[len(dialect.preamble) :], line + dialect.preamble.count(b"\n")
+        start = 0
+        for begins, ends, following in dialect.later_headers(data):
+            if file.span and following.moved:
+                raise DataError(
+                    f"{file.name} joins files whose columns differ in order, which a cluster "
+                    "cannot share out. Build from the separate files, or with --engine local."
+                )
+            yield _Run(file, data[start:begins], line, 0), dialect
+            line, start, dialect = line + data.count(b"\n", start, ends), ends, following
+        yield _Run(file, data[start:], line, size), dialect
 
 
 def _parse(runs: list[_Run], dialect: Dialect, request: Request) -> Rows:
@@ -115,9 +129,9 @@ class _Chunk:
         return Rows(table, files, numbers, owners=owners, text=lambda row: self.text[lines[row]])
 
     def _tidy(self, data: bytes) -> bytes:
-        """`data` with single spaces for separators, and without the headers of joined files."""
-        for line in filter(None, self.dialect.preamble.split(b"\n")):
-            if self.dialect.has_header and line.count(b'"') % 2 == 0 and line in data:
+        """`data` with single spaces for separators, and without the titles of joined files."""
+        for line in self.dialect.asides:
+            if line in data:
                 data = re.sub(rb"(?m)^" + re.escape(line) + rb"$", b"", data)
         loose = (b"  ", b"\t", b" \n", b"\n ")
         if self.dialect.separator == " " and (data[:1] == b" " or any(s in data for s in loose)):

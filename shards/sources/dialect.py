@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
@@ -32,9 +33,11 @@ class Dialect:
     names: tuple[str, ...]
     has_header: bool
     preamble: bytes  # every line before the first row: titles, the header, units
+    asides: tuple[bytes, ...]  # the titles and units, which joined files repeat
     title_lines: int
     has_units: bool
     padded: bool = False  # a space stands between a separator and a quote
+    moved: bool = False  # a later header has put the columns in another order than `preamble`
 
     def describe(self) -> str:
         parts = [SEPARATORS.get(self.separator, quote(self.separator))]
@@ -47,7 +50,7 @@ class Dialect:
 
     def fits(self, data: bytes) -> bool:
         """Whether a file that begins with `data` is surely written the same way."""
-        if not data.startswith(self.preamble):
+        if self.moved or not data.startswith(self.preamble):
             return False
         if self.has_header:
             return True
@@ -55,6 +58,26 @@ class Dialect:
         end = data.find(b"\n", start)
         cells = data[start : end if end >= 0 else None].split(self.separator.encode())
         return len(cells) == len(self.names) and cells[0].lstrip(b"-")[:1].isdigit()
+
+    def later_headers(self, data: bytes) -> Iterator[tuple[int, int, "Dialect"]]:
+        """Where the header stands again in `data`, however it is spelled or ordered this time."""
+        own = [name for name in self.names if not re.fullmatch(r"column\d+", name)]
+        longest = [name.encode() for name in sorted(own, key=len)[-2:]]
+        if not self.has_header or not longest:
+            return
+        name = longest[-1]
+        spellings = {name[1:], name[1:].lower(), name[1:].upper()}
+        if not any(spelling in data for spelling in spellings):
+            return
+        by_word = {simple(name): name for name in own}
+        pattern = b"".join(rb"(?=.*%b)" % re.escape(name) for name in longest)
+        for match in re.finditer(rb"(?im)^%b.*" % pattern, data):
+            words = [simple(cell) for cell in split_line(match[0].decode(), self.separator)]
+            if set(words) >= by_word.keys():
+                names = [by_word.get(word, f"column{n}") for n, word in enumerate(words, 1)]
+                same = names in (own, list(self.names))
+                current = self if same else replace(self, names=tuple(names), moved=True)
+                yield *match.span(), current
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -108,6 +131,7 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
         tuple(name or f"column{number}" for number, name in enumerate(names, 1)),
         header is not None,
         b"".join(line + b"\n" for line in raw[:first]),
+        tuple(raw[i] for i in lines if header is not None and header != i < first),
         titles,
         has_units,
         separator != " " and any(f'{separator} "' in line for line in lines.values()),
@@ -134,6 +158,10 @@ def _is_value(cell: str) -> bool:
 
 def _is_row(cells: list[str]) -> bool:
     """Whether a line of a file without a header is data, and not a title."""
+    if len(cells) > 3 and [c for c in cells if c] == list(
+        map(str, range(len(cells) - (not cells[0])))
+    ):
+        return False  # pandas numbers columns that have no names
     return not cells[0].startswith("#") and (_is_value(cells[0]) or sum(map(_is_value, cells)) > 1)
 
 
@@ -176,6 +204,8 @@ def _find_header(rows: dict[int, list[str]], known: frozenset[str]) -> int | Non
     named = max(above, key=lambda i: _known_names(rows[i], known), default=None)
     if named is not None and _known_names(rows[named], known) > (_is_row(rows[named])):
         return named
+    if not any(_is_value(cell) for cells in rows.values() for cell in cells) and len(rows) > 1:
+        return None  # nothing sets the first row apart
     wordy = (i for i in above if not any(map(_is_value, rows[i])))
     return next((i for i in wordy if sum(map(bool, rows[i])) >= max(width - 1, 2)), None)
 

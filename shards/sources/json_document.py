@@ -15,6 +15,7 @@ from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting
 from trajfeed.shards.units import format_size
 
 _SPACE = re.compile(r"[\s\x1e]*")
+_COLLECTIONS = ("features", "data", "records", "rows", "items", "results", "trajectories", "trips")
 _DECODER = json.JSONDecoder()
 
 
@@ -112,9 +113,10 @@ def _records(scanner: _Scanner, facts: dict[str, str]) -> Iterator[tuple[Any, in
             if not isinstance(key := scanner.value(), str):
                 raise scanner.fault("a key must be in double quotes")
             scanner.take(":")
-            if key == "features" and scanner.peek() == "[":
+            if key in _COLLECTIONS and scanner.peek() == "[":
                 is_collection = True
-                facts |= {Fact.READ_AS: "GeoJSON", Fact.GEOMETRY: "geometry"}
+                if key == "features":
+                    facts |= {Fact.READ_AS: "GeoJSON", Fact.GEOMETRY: "geometry"}
                 yield from scanner.items()
                 continue
             record[key] = scanner.value()

@@ -1,5 +1,8 @@
 import inspect
 import json
+import os
+
+import pytest
 
 from benchmarks import building
 from tests.shards.building.built import random_points, table
@@ -40,3 +43,12 @@ def test_the_benchmark_runs_at_a_tiny_scale(tmp_path):
     figures = building.run(0.001, 1, tmp_path)
     assert figures["points"]["ten_times"] > 9 * figures["points"]["polars"] > 0
     assert "trajfeed/polars" in building.show(figures)
+
+
+def test_the_ray_engine_starts_a_local_cluster_quietly(cli, tmp_path):
+    pytest.importorskip("ray")
+    (source := tmp_path / "a.csv").write_text(table(*random_points(0)))
+    own_cluster = {**os.environ, "RAY_ADDRESS": "local"}
+    result = cli("build", source, "-o", tmp_path / "d", "--engine", "ray", env=own_cluster)
+    assert "12 trajectories, 400 points" in result.stdout
+    assert result.stdout.startswith("Input:")

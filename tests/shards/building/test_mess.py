@@ -75,6 +75,12 @@ SAME = {
     "a row of units": HEADER + ",UTC,degrees_east,degrees_north\n" + "".join(LINES),
     "empty rows": "\n" + HEADER + "\n,,,\n".join(LINES) + "  \n,,,\n\n",
     "joined files": "".join("\ufeffTitle\n" + HEADER + line for line in LINES),
+    "joined files that differ": HEADER
+    + "".join(LINES[:2])
+    + '"LAT","Lon","Time","ID"\n'
+    + "".join(",".join(line.strip().split(",")[::-1]) + "\n" for line in LINES[2:4])
+    + HEADER.upper()
+    + "".join(LINES[4:]),
     "R's row names": HEADER + "".join(f'"{n}",{line}' for n, line in enumerate(LINES, 1)),
     "a line break in another column": each_line(lambda line: f'{line},"a\n""b"""'),
     "a stray quote in another column": each_line(lambda line: f'{line},5" disk'),
@@ -204,6 +210,9 @@ def test_what_is_unclear_stops_the_build_with_its_cause_and_leaves_nothing(tmp_p
 
 def test_flags_settle_what_the_file_cannot(tmp_path):
     assert build_from(tmp_path, "".join(LINES), id=1, time=2, lon=3, lat=4).rows == EXPECTED
+    numbered = "0,1,2,3\n" + "".join(LINES)
+    assert build_from(tmp_path, numbered, id=1, time=2, lon=3, lat=4).rows == EXPECTED
+    assert build_from(tmp_path, "u,A\nu,B\n", id=1, loc=2).column("loc") == [["A", "B"]]
     swapped = CLEAN.replace("lon,lat", "lat,lon")
     assert build_from(tmp_path, swapped, lon="3", lat="4").rows == EXPECTED
     days = with_times(lambda t: f"{t.timestamp() / 86_400 + 25_569:.10f}")

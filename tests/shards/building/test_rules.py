@@ -57,6 +57,7 @@ def test_where_sees_typed_columns_by_any_spelling(tmp_path):
         "speed_kn IS NULL": [48],
         "NOT on_time AND lat <= 90": [48],
         "id = '20' OR time < '2021-03-14 09:00:01'": [47, 48],
+        "1 = 1 AND file = 'points' AND lat < 48": [47],
         "id LIKE '2%'": [48],
     }.items():
         built = build_from(tmp_path, text, where=condition)

@@ -105,6 +105,7 @@ TIMED = {
     "points.jsonl": json_lines(POINTS),
     "points.json": json.dumps(POINTS),
     "array-in-a.jsonl": json.dumps(POINTS, indent=1),
+    "wrapped.json": json.dumps({"count": 3, "data": POINTS}),
     "lines-in-a.json": json_lines(POINTS),
     "nested.ndjson": json_lines(
         {"ID": p["id"], "t": p["time"], "at": {"lng": p["lon"], "lat": p["lat"]}} for p in POINTS
@@ -171,9 +172,14 @@ def test_each_shape_reads_back_exactly(tmp_path, name):
 
 def test_tables_in_memory_are_built(tmp_path):
     frame = pd.DataFrame(POINTS).assign(time=lambda f: pd.to_datetime(f.time, unit="s"))
-    frames = frame.astype({"id": "category"}), frame.set_index("time"), pl.DataFrame(POINTS)
+    frames = (
+        frame.astype({"id": "category"}),
+        frame.set_index("time"),
+        pl.DataFrame(POINTS).cast({"id": pl.Categorical}),
+    )
     for source in (*frames, pa.Table.from_pylist(POINTS)):
         assert_lines(build_from(tmp_path, source), timed=True)
+    assert_lines(build_from(tmp_path, pd.DataFrame({"seq": list(map(np.array, LINES.values()))})))
 
 
 def test_locations_need_no_coordinates(tmp_path):
@@ -227,6 +233,7 @@ def test_another_crs_is_planar_or_refused_by_name(tmp_path):
         ("a.csv", 'id,wkt\n1,"LINESTRING(39 116,40 117)"\n', "swapped, pass --axes latlon"),
         ("a.jsonl", json_lines(POINTS)[:-9], "line 3: the file ends in the middle"),
         ("a.jsonl", '{"a":' * 70 + "1" + "}" * 70, "nested deeper than the limit"),
+        ("a.json", '{"p":[{"user":1,"x":1,"y":2},{"user":2,"x":1,"y":2}]}', "several traj"),
         ("a.json", "[" * 100_000, "nested deeper than the limit"),
         ("a.geojson", collection(TRACKS)[:-9], r"line \d+: "),
         ("a.gpx", "<gpx>" + "<a>" * 100_000, "nested deeper than the limit"),
