@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trajfeed.shards.building.plan import Plan
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.building.timing import written_times
-from trajfeed.shards.building.trajectories import GROUP, ROW, SPLIT, Trajectories
+from trajfeed.shards.building.trajectories import GROUP, ROW, SPLIT, Trajectories, group_rows
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, to_arrow, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
@@ -318,13 +318,7 @@ class _Chunk:
         self, points: dict[str, pa.Array], owners: dict[str, pa.Array], wanted: Array, first: int
     ) -> Trajectories:
         """The `wanted` rows gathered by trajectory, each in input order."""
-        codes = view_numbers(owners[GROUP].dictionary_encode().indices)
-        rows = np.flatnonzero(wanted)
-        codes = codes[rows] if len(rows) < len(codes) else codes
-        small = codes.astype(np.uint16) if codes.max(initial=0) < 2**16 else codes  # a radix sort
-        rows = rows[np.argsort(small, kind="stable")]
-        lengths = np.bincount(codes)
-        offsets = offsets_of(lengths[lengths > 0])
+        rows, offsets = group_rows(owners[GROUP], np.flatnonzero(wanted))
         order, starts = wrap_numbers(rows), rows[offsets[:-1]]
         owners = {name: values.take(wrap_numbers(starts)) for name, values in owners.items()}
         points = {name: values.take(order) for name, values in points.items()}

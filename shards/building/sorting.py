@@ -9,6 +9,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -26,6 +27,7 @@ from trajfeed.shards.sources.limits import MAX_POINTS
 from trajfeed.shards.sources.rows import quote
 
 _MERGE_ROWS = 122_880  # each thread of DuckDB's sort holds this many rows, whatever their size
+_SHORT_RUN = 3
 _TABLE_POINTS = 250_000
 _LEAST_MEMORY = 100_000_000  # what one of DuckDB's threads needs
 _ARRIVAL, _BEGINS = "__arrival", "__begins"
@@ -83,7 +85,8 @@ def sort_by(
     With `merge`, they are also joined into one, which has the columns of the first.
     """
     spool, names, points = Spool(space.folder), [], 0
-    for table in filter(len, tables):
+    tables = filter(len, tables)
+    for table in _gathered(tables, key, space.memory // 8) if merge else tables:
         runs = _into_runs(table, spool.rows, space.run_bytes).to_table()
         names, points = runs.column_names, points + table.size
         # SQL names ignore letter case, and the user's may differ in nothing else.
@@ -106,6 +109,22 @@ def sort_by(
             progress(stage, done, points)
             yield whole
     spool.discard()
+
+
+def _gathered(tables: Iterable[Trajectories], key: str, memory: int) -> Iterator[Trajectories]:
+    """The same points in longer runs, where the input is so interleaved that runs are short."""
+    held: list[Trajectories] = []
+    size = 0
+    for table in chain(tables, [None]):
+        is_short = table is not None and table.size < _SHORT_RUN * len(table)
+        if held and (size > memory or not is_short):
+            joined, held, size = Trajectories.join(held), [], 0
+            yield joined.gather(joined.rows[key])
+        if table is not None and is_short:
+            held.append(table)
+            size += sum(v.nbytes for v in (*table.points.values(), *table.rows.values()))
+        elif table is not None:
+            yield table
 
 
 def _into_runs(table: Trajectories, first: int, run_bytes: int) -> Trajectories:

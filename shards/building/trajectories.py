@@ -94,6 +94,13 @@ class Trajectories:
         points = _take(self.points, np.flatnonzero(wanted))
         return Trajectories(offsets_of(lengths[lengths > 0]), points, rows)
 
+    def gather(self, keys: pa.Array) -> "Trajectories":
+        """Those with equal `keys` joined in their order, with the columns of the first."""
+        rows, bounds = group_rows(keys, np.arange(len(self)))
+        offsets = offsets_of(self.lengths[rows])
+        points = _take(self.points, points_of_rows(self.offsets[rows], offsets))
+        return Trajectories(offsets[bounds], points, _take(self.rows, rows[bounds[:-1]]))
+
     def with_point_order(self, order: Ints) -> "Trajectories":
         return replace(self, points=_take(self.points, order))
 
@@ -104,6 +111,18 @@ class Trajectories:
         """
         owners = np.searchsorted(self.offsets, starts, "right") - 1
         return Trajectories(np.append(starts, self.size), self.points, _take(self.rows, owners))
+
+
+def group_rows(keys: pa.Array, rows: Ints) -> tuple[Ints, Ints]:
+    """The `rows` grouped by their `keys`, each group in order, and the groups' offsets."""
+    codes = view_numbers(keys.dictionary_encode().indices)
+    codes = codes[rows] if len(rows) < len(codes) else codes
+    # NumPy sorts in linear time only up to 16 bits.
+    for shift in range(0, int(codes.max(initial=0)).bit_length(), 16):
+        order = np.argsort((codes >> shift).astype(np.uint16), kind="stable")
+        rows, codes = rows[order], codes[order]
+    lengths = np.bincount(codes)
+    return rows, offsets_of(lengths[lengths > 0])
 
 
 def changes(values: pa.Array) -> Array:

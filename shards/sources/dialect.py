@@ -67,7 +67,8 @@ class Dialect:
             return
         name = longest[-1]
         spellings = {name[1:], name[1:].lower(), name[1:].upper()}
-        if not any(spelling in data for spelling in spellings):
+        # Looking for one byte is ten times as fast as for a word, and rows seldom hold letters.
+        if not any(all(byte in data for byte in word) and word in data for word in spellings):
             return
         by_word = {simple(name): name for name in own}
         pattern = b"".join(rb"(?=.*%b)" % re.escape(name) for name in longest)
@@ -108,8 +109,8 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
     rows = {i: cells for i, cells in tables[separator].items() if any(cells)} or {0: [""]}
     header, has_units = _find_header(rows, known), False
     if header is None:
-        first = next((i for i, cells in rows.items() if _is_row(cells)), min(rows))
-        width = _usual_width([cells for i, cells in rows.items() if i >= first])
+        width = _usual_width([c for c in rows.values() if _is_row(c)] or list(rows.values()))
+        first = next((i for i, cells in rows.items() if _is_row(cells, width)), min(rows))
         names, titles = [""] * width, skip + sum(i < first for i in rows)
     else:
         below = [i for i in rows if i > header]
@@ -156,13 +157,13 @@ def _is_value(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell) or _OTHER_VALUE.match(cell))
 
 
-def _is_row(cells: list[str]) -> bool:
-    """Whether a line of a file without a header is data, and not a title."""
-    if len(cells) > 3 and [c for c in cells if c] == list(
-        map(str, range(len(cells) - (not cells[0])))
-    ):
-        return False  # pandas numbers columns that have no names
-    return not cells[0].startswith("#") and (_is_value(cells[0]) or sum(map(_is_value, cells)) > 1)
+def _is_row(cells: list[str], width: int | None = None) -> bool:
+    """Whether a line is data, and not a title. One that fills `width` columns gets the benefit."""
+    numbering = list(map(str, range(len(cells) - (not cells[0]))))
+    if cells[0].startswith("#") or (len(cells) > 3 and list(filter(None, cells)) == numbering):
+        return False  # pandas numbers the columns that have no names
+    is_full = len(cells) == width and all(cells)
+    return is_full or _is_value(cells[0]) or sum(map(_is_value, cells)) > 1
 
 
 def _is_units(rows: list[list[str]]) -> bool:

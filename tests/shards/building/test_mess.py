@@ -213,6 +213,8 @@ def test_flags_settle_what_the_file_cannot(tmp_path):
     numbered = "0,1,2,3\n" + "".join(LINES)
     assert build_from(tmp_path, numbered, id=1, time=2, lon=3, lat=4).rows == EXPECTED
     assert build_from(tmp_path, "u,A\nu,B\n", id=1, loc=2).column("loc") == [["A", "B"]]
+    visits = build_from(tmp_path, "u,A,1600000000\nu,7,1600000001\n", id=1, loc=2, time=3)
+    assert visits.column("loc") == [["A", "7"]]
     swapped = CLEAN.replace("lon,lat", "lat,lon")
     assert build_from(tmp_path, swapped, lon="3", lat="4").rows == EXPECTED
     days = with_times(lambda t: f"{t.timestamp() / 86_400 + 25_569:.10f}")

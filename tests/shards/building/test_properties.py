@@ -85,7 +85,7 @@ def test_row_order_and_division_into_files_change_nothing(tmp_path, seed):
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_threads_and_memory_do_not_change_the_order(tmp_path, monkeypatch, shuffle):
-    points = random_points(0, 40_000, 3_000) + [("long", i, 8, 47) for i in range(5_000)]
+    points = random_points(0, 40_000, 9_000) + [("long", i, 8, 47) for i in range(5_000)]
     flags = {"shuffle": shuffle, "segment": "points:700"}
     monkeypatch.setattr(job, "_cores", lambda: 4)
     roomy = build_from(tmp_path, table(*points), memory_limit="4GB", **flags)
