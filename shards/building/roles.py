@@ -34,6 +34,7 @@ _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm]|Z)?"
 _STAMP = rf"{_DATE}([T ].*)?|.*[A-Za-z]{{3}}.* \d\d?:\d\d.*|\d\d?[- ][A-Za-z]{{3}}[- ]\d{{4}}"
 _UNIX = r"\d{9,}(\.\d+)?"
 _UNIX_NOW = r"1[2-9]\d{8}(\d{3})?(\.\d+)?"
+_MOST_TRIED = 500
 _POSITIONS = ("lon", "lat", "x", "y", "geometry")
 
 
@@ -168,7 +169,9 @@ class Chooser:
             self._settle("loc", locations)
 
     def _free_names(self) -> list[str]:
-        return [name for name in self.names if name not in self._columns.values()]
+        """The columns without a role. Of very many, only the first are judged by their values."""
+        names = [n for i, n in enumerate(self.names) if i < _MOST_TRIED or stem_of(n) in KNOWN]
+        return [name for name in names if name not in self._columns.values()]
 
     def _no_position(self) -> UsageError:
         flags = "--lon and --lat, --x and --y, --geometry or --loc"

@@ -62,7 +62,8 @@ class Request:
         Those that the path holds are left out, and with `loose` so are missing optional ones.
         """
         if self.wanted is None:
-            return {name: names.index(name) for name in names}
+            firsts = {name: place for place, name in reversed(list(enumerate(names)))}
+            return {name: firsts[name] for name in names}
         places = {}
         for want in self.wanted:
             if (place := want.find(names, file.name)) is not None:
@@ -116,7 +117,7 @@ class Rows:
 
     def column(self, name: str) -> pa.Array:
         """The column `name` as one array, from the table or else from the files' paths."""
-        if name in self.table.column_names:
+        if self.table.schema.get_field_index(name) >= 0:
             values = self.table[name]
             values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
             return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
