@@ -30,11 +30,14 @@ _TWO_WINDOWS = 2 * 4_000_000 * 17  # bytes: lon and lat, and a little for the of
 def run(scale: float, passes: int, work: Path) -> Figures:
     count = trip_count(scale)
     folders = {"job": trips_dataset(work, count), "tenfold": trips_dataset(work, 10 * count)}
+    folders["large-blocks"] = trips_dataset(work, 10 * count, block_points=1_000_000)
     collate = T2VecCollate(trips_tokenizer(work, count))
     with _served(folders) as (bucket, slow):
         urls = {name: f"{bucket.url}/{name}" for name in folders}
         speeds = {n: _speed(folders[n], urls[n], slow, collate, passes) for n in folders}
-        peaks = [in_own_process(_peak, url, bucket.options, collate) for url in urls.values()]
+        peaks = [
+            in_own_process(_peak, urls[n], bucket.options, collate) for n in ("job", "tenfold")
+        ]
         return {
             "machine": measure.machine(),
             "server": "MinIO" if shutil.which("minio") else "moto",

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch, assemble, column_of, no
 from trajfeed.shards.model.convert import batch_to_table, table_to_batch
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
+from trajfeed.shards.storage.background import OneAtATime
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.storage.counters import Counters
@@ -29,6 +31,9 @@ _DECODER_VERSION = 1
 _FOOTERS_KEPT = 128
 _CLOUD_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https")
 _REMOTE_READS_AT_ONCE = 16
+
+# Requests overlap, but decoders that take turns on a core only spoil each other's CPU cache.
+_decoding = OneAtATime()
 
 
 class Blocks(Protocol):
@@ -103,12 +108,13 @@ class StoredBlocks:
 
     def decode(self, block: int, encoded: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
         shard = self.shards[self.table.shard[block]]
-        if shard.time_unit:
-            # The position gives the lengths of rows whose other lists are null.
-            names = {*self._position, *(column.name for column in columns)}
-            table = decode_conformed(shard.format, encoded, names, shard.time_unit)
-        else:
-            table = FORMATS[shard.format].decode(encoded, columns)
+        with _decoding.lock:
+            if shard.time_unit:
+                # The position gives the lengths of rows whose other lists are null.
+                names = {*self._position, *(column.name for column in columns)}
+                table = decode_conformed(shard.format, encoded, names, shard.time_unit)
+            else:
+                table = FORMATS[shard.format].decode(encoded, columns)
         table = table.select([column.name for column in columns])
         for column, field in zip(columns, table.schema, strict=True):
             if _plain_type(field.type) != _plain_type(column.field.type):
@@ -129,7 +135,7 @@ class StoredBlocks:
         shard = self.shards[self.table.shard[block]]
         meaning = shard.footer and shard.footer.checksum, shard.time_unit  # names, types and units
         key = (_DECODER_VERSION, self.table.extent(block).checksum, *meaning, *map(str, columns))
-        data, hit = self.cache.get(repr(key), decode)
+        data, hit = self.cache.get(repr(key), decode, share=True)
         counters.cache_hits += hit
         return pa.ipc.open_stream(data).read_all()
 
@@ -137,7 +143,8 @@ class StoredBlocks:
         """Stored bytes, through the cache if they are remote, and whether they were in it."""
         if self.home(shard).is_local:
             return self._fetch(shard, extent, counters), False
-        return self.cache.get(extent.checksum, lambda: self._fetch(shard, extent, counters))
+        fetch = partial(self._fetch, shard, extent, counters)
+        return self.cache.get(extent.checksum, fetch, share=_is_ready(shard))
 
     def _fetch(self, shard: Shard, extent: Extent, counters: Counters) -> pa.Buffer:
         home = self.home(shard)

@@ -52,8 +52,11 @@ class Cache:
         self.size = parse_size(size)
         self._paused_until = 0.0
 
-    def get(self, key: str, make: Callable[[], Any]) -> tuple[pa.Buffer, bool]:
-        """The bytes that `key` stands for, and whether they were there. One process makes them."""
+    def get(self, key: str, make: Callable[[], Any], share: bool = False) -> tuple[pa.Buffer, bool]:
+        """The bytes that `key` stands for, and whether they were there. One process makes them.
+
+        With `share`, that one too maps the entry, rather than hold a copy of its own.
+        """
         path = os.path.join(self.folder, checksum(key.encode()))
         if not self.usable():
             return pa.py_buffer(make()), False
@@ -64,7 +67,7 @@ class Cache:
                 return found, True
             data = make()
             try:
-                if self._store(path, data):
+                if self._store(path, data) and share:
                     return _map(f"{path}.block")[:-CHECKSUM_BYTES], False
             except FileNotFoundError:  # evicted or cleared meanwhile
                 pass

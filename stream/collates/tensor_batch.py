@@ -6,6 +6,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.kernel import kernel
+
 _SMALL = 1024  # fewer integers than this are not worth narrowing
 
 
@@ -143,10 +146,21 @@ def _pack(value: Any) -> tuple[Any, ...]:
         return (value,)
     sent = array
     if array.dtype == np.int64 and array.size >= _SMALL:
-        reach = max(int(array.max()), -1 - int(array.min()))
-        if reach < 2**31:
-            sent = array.astype(np.int16 if reach < 2**15 else np.int32)
+        flat = array.ravel()
+        sent, reach = _narrowed(flat)
+        if reach >= 2**15:
+            sent = flat.astype(np.int32) if reach < 2**31 else flat
     return sent.tobytes(), sent.dtype.str, array.dtype.str, array.shape, brain
+
+
+@kernel
+def _narrowed(values: Ints) -> tuple[Array, int]:
+    """`values` as int16, and a number with as many bits as the widest of them needs."""
+    narrow, reach = np.empty(len(values), np.int16), 0
+    for i in range(len(values)):
+        narrow[i] = values[i]
+        reach |= values[i] ^ (values[i] >> 63)
+    return narrow, reach
 
 
 def _unpack(kind: type[TensorBatch], packed: dict[str, tuple[Any, ...]]) -> TensorBatch:
