@@ -66,7 +66,7 @@ def build(
     DataError. Either way, `url` is left as it was.
     """
     # These bring in DuckDB, which a program that only reads datasets should not wait for.
-    from trajfeed.shards.building.job import Job
+    from trajfeed.shards.building.builder import Builder
     from trajfeed.shards.building.settings import Cleaning, Reading, Splitting
 
     if engine not in ("local", "ray"):
@@ -76,10 +76,10 @@ def build(
     named = {"id": id, "entity": entity, "time": time, "geometry": geometry, "loc": loc}
     named |= {"lon": lon, "lat": lat, "x": x, "y": y}
     roles = {role: str(column) for role, column in named.items() if column is not None}
-    kept = keep.split(",") if isinstance(keep, str) else keep or ()
+    kept = str(keep).split(",") if isinstance(keep, str | int) else () if keep is None else keep
     extras = tuple(filter(None, (str(column).strip() for column in kept)))
     lengths = min_length, max_length, min_per_entity
-    job = Job(
+    builder = Builder(
         Reading(roles, extras, layout, time_format, timezone, axes, separator, encoding),
         Cleaning(where, dedupe, bbox, bbox_drop, max_speed, segment or (), *lengths),
         Splitting(split, split_by),
@@ -92,4 +92,4 @@ def build(
         storage_options,
         progress,
     )
-    return job.run(inputs, url)
+    return builder.run(inputs, url)

@@ -16,6 +16,7 @@ from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.kinds import kind_of, read_files
 from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.listing import list_files
+from trajfeed.shards.sources.names import NAMES, stem_of
 from trajfeed.shards.sources.rows import Job, Request
 from trajfeed.shards.sources.text import wide_encoding
 from trajfeed.shards.storage.location import Location
@@ -100,8 +101,14 @@ def _is_divisible(file: File) -> bool:
 
 def _to_arrow(frame: Any) -> pa.Table:
     if not hasattr(frame, "to_records"):
-        return pa.table(frame)
+        try:
+            return pa.table(frame)
+        except pa.ArrowInvalid as error:
+            raise UsageError(f"build takes a whole table, and this is not one: {error}") from None
     named = any(name is not None and name not in frame.columns for name in frame.index.names)
+    is_time = frame.index.name is None and frame.index.dtype.kind in "mM"
+    if is_time and not any(stem_of(str(name)) in NAMES["time"] for name in frame.columns):
+        frame, named = frame.rename_axis("time"), True
     frame = frame.reset_index() if named else frame
     columns = []
     for name, values in frame.items():
@@ -109,8 +116,12 @@ def _to_arrow(frame: Any) -> pa.Table:
             if str(values.dtype) == "geometry":  # GeoPandas
                 _check_crs(name, values.crs)
                 values = values.to_wkb()
-            elif len(values) and getattr(values.iloc[0], "ndim", 0) == 2:  # (n, 2) arrays
-                values = values.map(lambda points: np.asarray(points).tolist())
+            elif str(values.dtype).startswith("period"):
+                values = values.dt.start_time
+            elif values.dtype == object and any(
+                getattr(v, "ndim", 0) == 2 for v in values.head(99)
+            ):
+                values = values.map(lambda pairs: np.asarray(pairs).tolist(), na_action="ignore")
             columns.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # numbers among text, as read_csv leaves them
             columns.append(pa.array(values.map(str, na_action="ignore"), from_pandas=True))

@@ -288,21 +288,23 @@ class _Chunk:
         if self.plan.where is None or not self.count:
             return np.ones(self.count, bool)
         coordinates = {self.columns.get(role): values for role, values in points.items()}
-        values = {}
+        values, times = {}, {}
         for name in self.plan.where.columns:
             raw = self.rows.column(name)
-            is_time = name == self.columns.get("time") and not self.plan.roles.clock
             if name in self.plan.lists:
                 values[name] = raw
-            elif is_time and self._is_written_out(raw):
-                values[name] = to_arrow("time", self._times)
+                continue
+            if name == self.columns.get("time") and not self.plan.roles.clock:
+                times[name] = to_arrow("time", self._times)
+            if name in times and self._is_written_out(raw):
+                values[name] = times.pop(name)
             elif name in self.plan.types:
                 values[name] = self._passing(name, raw)
                 if self.plan.types[name] == pa.null():  # only later rows can tell its type
                     values[name] = pa.nulls(self.count)
             else:
                 values[name] = pa.array(view_numbers(coordinates[name]), from_pandas=True)
-        verdict = self.plan.where.test(values, self.plan.zone)
+        verdict = self.plan.where.test(values, times, self.plan.zone)
         wanted = view_numbers(verdict.fill_null(False)).copy()
         faulty = list(self.faults)
         wanted[faulty] = view_numbers(verdict.fill_null(True))[faulty]

@@ -73,11 +73,11 @@ def make_plan(
         request = replace(request, layout=layout)
         sample = _sample(read, request) if layout.columns else sample
 
-    def survey(names: Iterable[str]) -> Iterator[Rows]:
+    def scan(names: Iterable[str]) -> Iterator[Rows]:
         wanted = tuple(_want(name, "any", layout, optional=True) for name in names)
         return (job() for job in read(replace(request, wanted=wanted)))
 
-    chooser = Chooser(sample, reading, layout, survey)
+    chooser = Chooser(sample, reading, layout, scan)
     roles = chooser.choose()
     zone = reading.timezone or (layout and layout.timezone) or "UTC"
     spelling = Spelling(
@@ -89,10 +89,11 @@ def make_plan(
     if "time" in roles.columns:
         form = reading.time_format or (layout.time_format if layout else None)
         guessed = "time" not in reading.roles and not roles.by_point
-        if clock := choose_clock(sample, roles, form, spelling.zone, survey, optional=guessed):
+        if clock := choose_clock(sample, roles, form, spelling.zone, scan, optional=guessed):
             plan.clock = clock
         else:
             del roles.columns["time"]
+    plan.notes += chooser.notes
     _choose_extras(plan, sample, reading, chooser)
     _check_rules(plan)
     _describe(plan, sample)
@@ -178,7 +179,7 @@ def _choose_extras(plan: Plan, sample: Rows, reading: Reading, chooser: Chooser)
     if (split := sample.facts.get(Fact.OURS)) is not None:
         if split in chooser.names and not plan.splitting.given:
             plan.split_column = split
-        taken = {*roles.columns.values(), split}
+        taken = {*roles.columns.values(), split, "id", "entity_id", "time"}
         plan.keep = plan.keep or {name: name for name in chooser.names if name not in taken}
     if not roles.by_point:
         candidates = {*roles.columns.values(), *plan.keep.values()}
@@ -199,7 +200,8 @@ def _choose_extras(plan: Plan, sample: Rows, reading: Reading, chooser: Chooser)
         plan.where = Where(plan.cleaning.where, used, chooser.names)
         parsed = {roles.columns.get(role) for role in _COORDINATES}
         passing += [name for name in plan.where.columns if name not in parsed]
-    plan.types = dict.fromkeys(passing, pa.null())
+    texts = set(map(simple, plan.layout.text if plan.layout else ()))
+    plan.types = {name: pa.string() if simple(name) in texts else pa.null() for name in passing}
     _observe_types(plan, sample)
 
 
@@ -228,7 +230,7 @@ def _want(name: str, kind: str, layout: Layout | None, *, optional: bool) -> Wan
 
 def _wanted(plan: Plan) -> tuple[Want, ...]:
     columns = plan.roles.columns
-    kinds = dict.fromkeys([*plan.types, plan.roles.clock, columns.get("time")], "any")
+    kinds = dict.fromkeys([*plan.types, plan.roles.clock], "any") | {columns.get("time"): "time"}
     for role in ("geometry", *_COORDINATES):
         kinds.setdefault(columns.get(role), "number" if role in _COORDINATES else "any")
     text = [*(columns.get(role) for role in ("id", "entity", "loc")), *plan.roles.key]

@@ -20,7 +20,7 @@ try:
     import ray
     import ray.data
 except ImportError:
-    raise UsageError("--engine ray needs Ray Data: pip install 'trajfeed[ray]'") from None
+    raise UsageError('--engine ray needs Ray Data. Run: pip install "ray[data]"') from None
 
 __all__ = ["Ledger", "on_loopback", "ray", "ray_session"]
 

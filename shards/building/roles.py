@@ -2,19 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trajfeed.shards.building.ids import has_one_entity, possible_ids, unique_columns
 from trajfeed.shards.building.settings import Reading
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.sources.layouts import LAYOUTS, Layout
 from trajfeed.shards.sources.names import KNOWN, NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
-from trajfeed.shards.sources.rows import FILE_COLUMN, Fact, Rows, Want, list_names, simple
+from trajfeed.shards.sources.rows import FILE_COLUMN, Fact, Rows, Scan, Want, list_names, simple
 from trajfeed.shards.sources.values.geometry import parse_geometry
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
 from trajfeed.shards.sources.values.numbers import (
@@ -24,16 +24,13 @@ from trajfeed.shards.sources.values.numbers import (
     to_text,
     without_blanks,
 )
-from trajfeed.shards.sources.values.types import Spelling, narrow
-
-Survey = Callable[[Iterable[str]], Iterator[Rows]]
-"""Reads the named columns of the input, from its start, for as long as the caller wants."""
 
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm]|Z)?"
 _STAMP = rf"{_DATE}([T ].*)?|.*[A-Za-z]{{3}}.* \d\d?:\d\d.*|\d\d?[- ][A-Za-z]{{3}}[- ]\d{{4}}"
 _UNIX = r"\d{9,}(\.\d+)?"
 _UNIX_NOW = r"1[2-9]\d{8}(\d{3})?(\.\d+)?"
+_TIMELY = r"time|(?<!up)date|^frame|^elapsed|^sec(ond)?s?$"
 _MOST_TRIED = 500
 _POSITIONS = ("lon", "lat", "x", "y", "geometry")
 
@@ -51,12 +48,13 @@ class Roles:
 class Chooser:
     """Settles the roles on a `sample` of rows: flags first, then the layout, then a guess."""
 
-    def __init__(self, sample: Rows, reading: Reading, layout: Layout | None, survey: Survey):
-        self._sample, self._reading, self._layout, self._survey = sample, reading, layout, survey
+    def __init__(self, sample: Rows, reading: Reading, layout: Layout | None, scan: Scan):
+        self._sample, self._reading, self._layout, self._scan = sample, reading, layout, scan
         self._file = sample.files[0].name
         self._own = sample.table.column_names
         self.names = list(dict.fromkeys([*self._own, *sample.files[0].labels]))
         self._timeless = reading.roles.get("time") == "none" and "none" not in self.names
+        self.notes: list[str] = []  # for the report
         self._roles = Roles()
         self._columns = self._roles.columns
 
@@ -104,11 +102,13 @@ class Chooser:
                 self._assign(role, self._columns.get(role, name), str)
 
     def _adopt_layout(self, layout: Layout) -> None:
-        def find(text: str) -> str:
+        def find(role: str, text: str) -> str:
             first, *aliases = text.split("|")
             place = Want(first, aliases=tuple(aliases)).find(self.names, self._file)
             if place is not None:
                 return self.names[place]
+            if layout.columns and len(usual := self._free(NAMES[role])) == 1:
+                return usual[0]  # someone has added a header to a file that came without
             raise DataError(
                 f"{self._file} has no column {first!r}, which --layout {layout.name} needs. Its "
                 f"columns are {list_names(self.names)}."
@@ -122,7 +122,7 @@ class Chooser:
             if f"<{text}>" in (layout.path or "") and text not in self.names:  # a renamed file
                 self._columns["id"] = self._columns.get("id", FILE_COLUMN)
             else:
-                self._assign(role, text, find)
+                self._assign(role, text, partial(find, role))
 
     def _free(self, words: frozenset[str]) -> list[str]:
         taken = {*self._columns.values(), self._roles.clock}
@@ -210,19 +210,24 @@ class Chooser:
         text = without_blanks(to_text(parse_lists(values)[1] if self._is_list(name) else values))
         return bool(2 * matches(text, pattern).sum() > len(text) - text.null_count)
 
+    def _is_date(self, name: str) -> bool:
+        # pandas keeps a date as its midnight.
+        is_typed = simple(name) == "date" and pa.types.is_timestamp(self._sample.column(name).type)
+        return self._mostly(name, _DATE + r" 00:00:00[.0]*" * is_typed)
+
     def _choose_time(self) -> None:
         if "time" in self._columns or self._timeless:
             return
         lists = not self._roles.by_point
         free = [name for name in self._free_names() if self._is_list(name) == lists]
         stamps = [name for name in free if self._mostly(name, _STAMP)]
-        timely = [name for name in free if re.search("time|(?<!up)date|^frame", simple(name))]
+        timely = [name for name in free if re.search(_TIMELY, simple(name))]
         named = [name for name in free if stem_of(name) in NAMES["time"]]
         for name in timely:
             if name not in named and (name in stamps or self._mostly(name, f"{_UNIX}|{_CLOCK}")):
                 named.append(name)
         others = [name for name in free if stem_of(name) not in KNOWN and name[-2:].lower() != "id"]
-        dates = [name for name in named or stamps if self._mostly(name, _DATE)]
+        dates = [name for name in named or stamps if self._is_date(name)]
         clocks = [name for name in free if self._mostly(name, _CLOCK)]
         rest = [name for name in named or stamps if name not in dates + clocks]
         if len(dates) == len(clocks) == 1 and not rest:
@@ -268,15 +273,20 @@ class Chooser:
         elif "entity" not in columns and "id" in columns:
             if stem_of(columns["id"]) in NAMES["entity"]:
                 columns["entity"] = columns["id"]
-            elif len(entities) == 1:
+            elif len(entities) == 1 and has_one_entity(self._sample, columns["id"], entities[0]):
                 columns["entity"] = entities[0]
+            elif len(entities) == 1:
+                self.notes.append(
+                    f"Points with one id but different values of {entities[0]!r} share a "
+                    f"trajectory. To part them, add --entity {entities[0]}."
+                )
         if "id" not in columns and "entity" in columns:
             columns["id"] = columns["entity"]
         self._roles.key = tuple(dict.fromkeys(key))
 
     def _guess_ids(self, trips: list[str], entities: list[str]) -> list[str]:
         columns = self._columns
-        unique = self._unique(trips + entities)
+        unique = unique_columns(self._sample, trips + entities, self._scan)
         found = [name for name in trips + entities if name not in unique]
         if (
             not found
@@ -300,7 +310,7 @@ class Chooser:
         elif found:
             columns["entity" if owners else "id"] = found[0]
         elif "entity" not in columns:
-            others = [name for name in self._free_names() if self._may_be_id(name)]
+            others = possible_ids(self._sample, self._free_names(), self._scan)
             if others or unique:
                 choices = f" It could be {list_names(others)}." if others else ""
                 raise UsageError(
@@ -311,26 +321,6 @@ class Chooser:
             columns["id"] = FILE_COLUMN
             return [FILE_COLUMN]
         return found
-
-    def _unique(self, names: list[str]) -> list[str]:
-        """Those of the columns that differ in every row, as far as the first chunks show."""
-        seen: Mapping[str, list[pa.Array]] = {name: [] for name in names}
-        for rows in islice(self._survey(names), 12) if names else ():
-            for name in names:
-                seen[name].append(to_text(rows.column(name)))
-            values = {name: pa.concat_arrays(seen[name]) for name in names}
-            names = [n for n in names if pc.count_distinct(values[n]).as_py() == len(values[n])]
-            if not names:
-                break
-        return names
-
-    def _may_be_id(self, name: str) -> bool:
-        values = narrow(self._sample.column(name), Spelling())
-        if not (values.type == pa.string() or pa.types.is_integer(values.type)):
-            return False
-        distinct = pc.count_distinct(values).as_py()
-        measure = re.match("speed|alt|ele|head|bear|cour|acc|sat|hr|batt|hdop|z$", simple(name))
-        return 1 < distinct < len(values) and not measure
 
 
 def _not_ids(unique: list[str]) -> str:

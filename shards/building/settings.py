@@ -3,8 +3,9 @@
 import codecs
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -92,16 +93,15 @@ class Cleaning:
     min_per_entity: int | None = None
 
     def __post_init__(self) -> None:
-        self.segment = [self.segment] if isinstance(self.segment, str) else list(self.segment or ())
+        is_many = isinstance(self.segment, Iterable) and not isinstance(self.segment, str)
+        self.segment = list(self.segment) if is_many else [str(self.segment)]
         self.cuts = [Cut.parse(text) for text in self.segment]
         self.bbox = self.box = None if self.bbox is None else _box(self.bbox)
         _one_of("--bbox-drop", self.bbox_drop, ("point", "trajectory"))
         if self.bbox_drop != "point" and self.box is None:
             raise UsageError("--bbox-drop needs --bbox.")
         if self.max_speed is not None:
-            if not (isinstance(self.max_speed, int | float) and 0 < self.max_speed < math.inf):
-                raise UsageError(f"--max-speed must be m/s above 0, not {self.max_speed!r}.")
-            self.max_speed = float(self.max_speed)
+            self.max_speed = _speed(self.max_speed)
         for name in ("min_length", "max_length", "min_per_entity"):
             if (value := getattr(self, name)) is not None:
                 least = int(name == "max_length")
@@ -163,12 +163,18 @@ def _shares(split: str | Mapping[str, Any]) -> dict[str, float | None]:
                 "train=rest,val=1000, or one name."
             )
         shares[name] = None if share == "rest" else int(share) if share.isdigit() else float(share)
-    if not shares or (len(pairs) == 1 and re.fullmatch(r"[\d.]+", pairs[0][0])):
+    if all(share is None and re.fullmatch(r"\W*[\d.]+\W*", n) for n, share in shares.items()):
         raise UsageError("--split needs names, as in train=0.8,val=0.2.")
     sizes = list(shares.values())
     if None not in sizes and sum(size or 0 for size in sizes) == 1:  # train=1,val=0
         return {name: float(share or 0) for name, share in shares.items()}
     return shares
+
+
+def _speed(value: object) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise UsageError(f"--max-speed must be m/s above 0, not {value!r}.")
+    return float(value)
 
 
 def _box(bbox: Sequence[float] | str) -> list[float]:

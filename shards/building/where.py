@@ -1,8 +1,9 @@
 """`--where`: one SQL condition on the input's own columns."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations, islice
 
 import duckdb
 import pyarrow as pa
@@ -11,6 +12,8 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.sources import sql
 from trajfeed.shards.sources.rows import FILE_COLUMN, list_names, simple
 from trajfeed.shards.sources.values.numbers import to_text
+
+_MOST_READINGS = 64
 
 
 def mentioned(
@@ -37,30 +40,52 @@ class Where:
     columns: Mapping[str, list[str]]
     names: Sequence[str]  # all of the input's, for messages
 
-    def test(self, values: Mapping[str, pa.Array], zone: str) -> pa.BooleanArray:
-        """True, false or null for each row. The condition can read no file and no setting."""
+    def test(
+        self, values: Mapping[str, pa.Array], times: Mapping[str, pa.Array], zone: str
+    ) -> pa.BooleanArray:
+        """True, false or null for each row. The condition can read no file and no setting.
+
+        `times` has the timestamps that a column of numbers stands for.
+        """
+        errors = []
         with sql.connect(zone=zone) as connection:
-            try:
+            for reading in islice(_readings(values, times), _MOST_READINGS):
                 try:
-                    result = sql.evaluate(connection, self.condition, self._table(values))
-                except (duckdb.BinderException, duckdb.ConversionException) as error:
-                    # An id of digits was taken for a number, but the condition wants text.
-                    text = {k: to_text(v) if v.type == pa.int64() else v for k, v in values.items()}
-                    try:
-                        result = sql.evaluate(connection, self.condition, self._table(text))
-                    except duckdb.Error:
-                        raise error from None
-            except duckdb.Error as error:
-                types = ", ".join(f"{name} is {array.type}" for name, array in values.items())
-                cause = str(error).splitlines()[0].rstrip(".!")
-                missing = "not found" in cause
-                hint = f"The columns are {list_names(self.names)}" if missing else f"Here {types}"
-                raise UsageError(f"--where {self.condition!r} fails: {cause}. {hint}.") from None
+                    result = sql.evaluate(connection, self.condition, self._table(reading))
+                    break
+                except duckdb.Error as error:
+                    errors.append(error)
+                    if not isinstance(error, duckdb.BinderException | duckdb.ConversionException):
+                        raise self._failure(errors[0], values) from None
+            else:
+                raise self._failure(errors[0], values)
         if result.type != pa.bool_() or len(result) != len(next(iter(values.values()))):
             raise UsageError(f"--where {self.condition!r} must be true or false for each row.")
         return result
+
+    def _failure(self, error: Exception, values: Mapping[str, pa.Array]) -> UsageError:
+        cause = str(error).splitlines()[0].rstrip(".!")
+        hint = "Here " + ", ".join(f"{name} is {array.type}" for name, array in values.items())
+        if "not found" in cause or isinstance(error, duckdb.ParserException):
+            hint = f"Text goes in single quotes. The columns are {list_names(self.names)}"
+        return UsageError(f"--where {self.condition!r} fails: {cause}. {hint}.")
 
     def _table(self, values: Mapping[str, pa.Array]) -> pa.Table:
         return pa.table(
             {word: values[name] for name, words in self.columns.items() for word in words}
         )
+
+
+def _readings(
+    values: Mapping[str, pa.Array], times: Mapping[str, pa.Array]
+) -> Iterator[Mapping[str, pa.Array]]:
+    """The columns as they are, and then with ever more of their numbers read another way.
+
+    A condition may take a Unix time for a timestamp, and an id of digits for text.
+    """
+    yield values
+    others = {name: to_text(v) for name, v in values.items() if pa.types.is_integer(v.type)}
+    others |= times
+    for size in range(1, len(others) + 1):
+        for names in combinations(others, size):
+            yield {**values, **{name: others[name] for name in names}}

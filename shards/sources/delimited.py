@@ -18,9 +18,9 @@ import pyarrow.csv
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
-from trajfeed.shards.sources.dialect import Dialect, sniff, split_line
+from trajfeed.shards.sources.dialect import OPEN_QUOTE, Dialect, sniff, split_line
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, quote, simple, strings
+from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, quote, strings
 from trajfeed.shards.sources.text import count_byte, describe_encoding, lines_before, read_lines
 from trajfeed.shards.sources.values.numbers import NULLS
 
@@ -80,14 +80,16 @@ def _runs(file: File, request: Request, likely: Dialect | None) -> Iterator[tupl
 def _parse(runs: list[_Run], dialect: Dialect, request: Request) -> Rows:
     places = request.select(dialect.names, runs[0].file)
     chunk = _Chunk(runs, dialect)
-    numbers = {want.name for want in request.wanted or () if want.kind == "number"}
+    wanted = request.wanted or ()
+    numbers = {want.name for want in wanted if want.kind == "number"}
     faults: dict[int, str] = {}
     table = None if dialect.padded else chunk.parse_fast(places, numbers)
     if table is None:
         table, lines, faults = chunk.parse_slowly(places)
     else:
         lines = np.arange(chunk.lines)
-    faults |= chunk.torn_rows()
+    time = next((places.get(want.name) for want in wanted if want.kind == "time"), None)
+    faults |= chunk.torn_rows(ends_with_time=time == len(dialect.names) - 1)
     if skipped := [*faults, *chunk.empty_rows(table, lines)]:
         kept = ~np.isin(lines, skipped)
         table, lines = table.filter(wrap_numbers(kept)), lines[kept]
@@ -105,6 +107,17 @@ def _parse(runs: list[_Run], dialect: Dialect, request: Request) -> Rows:
         if not dialect.has_header:
             rows.facts[Fact.NO_HEADER] = ""
     return rows
+
+
+def _is_cut_short(time: str, earlier: list[str]) -> bool:
+    """Whether `time` is only the start of one that is written like the `earlier` ones."""
+    if not (time and earlier):
+        return False
+    if all(re.fullmatch(r"\d{10,}(\.\d*)?", other) for other in earlier):
+        digits = min(len(other.partition(".")[0]) for other in earlier)
+        return time.isdigit() and len(time) < digits and len(time) not in (10, 13, 16)
+    whole = [re.match(r"[\d/.-]{10}[T ]\d\d:\d\d:\d\d", other) for other in earlier]
+    return all(whole) and len(time) < 19 and bool(re.match(r"\d{1,4}[/.-]|\d{1,4}$", time))
 
 
 class _Chunk:
@@ -214,19 +227,16 @@ class _Chunk:
         run = self.runs[np.searchsorted(self.starts, line, "right") - 1]
         return not run.data.endswith(b"\n")
 
-    def torn_rows(self) -> dict[int, str]:
-        """Last lines that have every column, but stop within quotes or within a Unix time."""
+    def torn_rows(self, ends_with_time: bool) -> dict[int, str]:
+        """Last lines that have every column, but stop within quotes or within a time."""
         torn = {}
         for run, end in zip(self.runs, self.starts[1:], strict=True):
             if run.data[-1:] in b"\n":
                 continue
-            separator = self.dialect.separator
-            *others, last = (line.decode() for line in run.data.rsplit(b"\n", 4)[-4:])
-            ends = [line.rpartition(separator)[2] for line in (*others, last)]
-            is_time = "time" in simple(self.dialect.names[-1]) and len(others) == 3
-            short = all(re.fullmatch(r"\d{10,}", e) and len(e) > len(ends[-1]) for e in ends[:-1])
-            opened = ends[-1].startswith('"') and last.count('"') % 2
-            if opened or (is_time and short and ends[-1]):
+            lines = [line.decode() for line in run.data.rsplit(b"\n", 4)[-4:] if line]
+            *before, last = (line.rpartition(self.dialect.separator)[2].strip() for line in lines)
+            opened = OPEN_QUOTE.search(lines[-1]) and count_byte(run.data, b'"') % 2
+            if opened or (ends_with_time and _is_cut_short(last, before)):
                 torn[int(end) - 1] = _TORN
         return torn
 

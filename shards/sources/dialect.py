@@ -12,6 +12,8 @@ from trajfeed.shards.sources.names import KNOWN, stem_of
 from trajfeed.shards.sources.rows import Request, quote, simple
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+OPEN_QUOTE = re.compile(r'(^|[,;\t|] ?)"([^"]|"")*+$')
+"""Finds a quoted cell that does not close on its line."""
 
 _LINES = 80
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -144,7 +146,7 @@ def _rows_of(lines: list[str], start: int) -> dict[int, str]:
     rows = {}
     while start < len(lines):
         end = start + 1
-        if lines[start].count('"') % 2 and re.search(r'(^|[,;\t|] ?)"([^"]|"")*+$', lines[start]):
+        if lines[start].count('"') % 2 and OPEN_QUOTE.search(lines[start]):
             closing = (i for i in range(end, len(lines)) if lines[i].count('"') % 2)
             end = next(closing, start) + 1
         if lines[start].strip(" \t,;"):
@@ -198,10 +200,12 @@ def _find_header(rows: dict[int, list[str]], known: frozenset[str]) -> int | Non
     width = _usual_width([c for c in rows.values() if any(map(_is_value, c))] or [*rows.values()])
     above = []
     for number, cells in rows.items():
-        if len(cells) >= width - 1 and _is_row(cells) and not _known_names(cells, known):
+        if len(cells) < width - 1:
+            continue
+        is_title = width > 2 and not any(cells[1:])  # which may be a date, padded by a spreadsheet
+        if _is_row(cells) and not is_title and not _known_names(cells, known):
             break
-        if len(cells) >= width - 1:
-            above.append(number)
+        above.append(number)
     named = max(above, key=lambda i: _known_names(rows[i], known), default=None)
     if named is not None and _known_names(rows[named], known) > (_is_row(rows[named])):
         return named

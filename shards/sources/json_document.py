@@ -8,7 +8,7 @@ from typing import Any
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
-from trajfeed.shards.sources.records import Record, in_chunks
+from trajfeed.shards.sources.records import Record, as_record, in_chunks
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote
 from trajfeed.shards.sources.text import read_text
 from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting
@@ -133,9 +133,7 @@ def _numbered(
     records: Iterator[tuple[Any, int]], file: File
 ) -> Iterator[tuple[int, Record | BadRow, int]]:
     for number, (record, size) in enumerate(records, 1):
-        if isinstance(record, list) and all(isinstance(point, list) for point in record):
-            record = {"geometry": record}
-        elif not isinstance(record, dict):
+        if not isinstance(record := as_record(record), dict):
             reason = f"expected an object, in braces, but found {quote(record)}."
             record = BadRow(file.name, "record", number, None, reason, json.dumps(record))
         yield number, record, size

@@ -1,4 +1,4 @@
-"""JSON Lines: one object a line."""
+"""JSON Lines: one object, or one list of pairs, a line."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.records import flatten, to_table
+from trajfeed.shards.sources.records import as_record, flatten, to_table
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, Rows, simple
 from trajfeed.shards.sources.text import count_byte, lines_before, read_lines
 from trajfeed.shards.sources.values.json_text import parse_json
@@ -36,7 +36,7 @@ def _parse(file: File, data: bytes, first_line: int, size: int, request: Request
             if not (text := line.strip().lstrip("\x1e")):  # GeoJSON sequences begin with \x1e
                 continue
             try:
-                if not isinstance(record := parse_json(text), dict):
+                if not isinstance(record := as_record(parse_json(text)), dict):
                     raise ValueError("each line must hold an object, in braces")
             except ValueError as error:
                 torn = place == len(lines()) - 1 and isinstance(error, json.JSONDecodeError)

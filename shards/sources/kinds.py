@@ -51,6 +51,8 @@ def kind_of(file: File) -> Kind:
         kind = next((kind for kind in KINDS if head.startswith(kind.begins)), SUFFIXES[".csv"])
     if kind in (_JSON, _JSON_LINES):  # each is often saved under the other's suffix
         head = next(read_text(replace(file, span=None), None, 1 << 16), (b"", 0))[0]
+        if re.match(rb"\s*\[.*\][ \t]*\n\s*\[", head) and b"{" not in head:  # a list a line
+            return _JSON_LINES
         if re.match(rb"\s*(\[|\{\s*\n)", head) or b'"FeatureCollection"' in head[:200]:
             return _JSON
         return _JSON_LINES if re.match(rb"\s*\{.*\}[ \t]*\n\s*\{", head) else kind

@@ -30,6 +30,7 @@ class Layout:
     unknown: Mapping[str, float] = field(default_factory=dict)  # all of these mean "no position"
     ids_per_file: bool = False  # the same id in another file is another trajectory
     float_ids: bool = False  # 1.0 is the id 1
+    text: tuple[str, ...] = ()  # columns that are text, though they look like numbers or gaps
 
     def labels(self, path: str) -> dict[str, str | None] | None:
         """The columns that `path` holds, or None if it is not one of the layout's."""
@@ -119,6 +120,7 @@ _ROWS = (
         {"entity": "icao24", "time": "time|timestamp", **_LAT_LON},
         header=("icao24", "time", "lat", "lon"),
         utc=True,
+        text=("icao24",),
     ),
     Layout(
         "movebank",
@@ -136,6 +138,7 @@ _ROWS = (
         {"id": "SID", "time": "ISO_TIME", **_LAT_LON},
         header=("SID", "ISO_TIME", "LAT", "LON"),
         utc=True,
+        text=("BASIN", "SUBBASIN"),  # NA is the North Atlantic
     ),
     Layout(
         "eth-ucy",

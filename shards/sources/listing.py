@@ -125,12 +125,14 @@ def _sift(
 ) -> Iterator[tuple[File, bool | None]]:
     # An earlier output may lie among the inputs.
     datasets = tuple({path.partition(_CATALOG)[0] + "/" for path in sizes if _CATALOG in path})
+    asked = File(location, location.path, "", 0).suffix  # as in *.log
     for path in sorted(sizes, key=_natural):
         inner = path[len(root) :].lstrip("/")
         folders = inner.split("/")[:-1]
         labels = dict(map(_partition, (folder for folder in folders if "=" in folder)))
         file = File(location, path, shown_root + inner, sizes[path], labels=labels)
-        yield file, None if _holds_rows(file, inner) and not path.startswith(datasets) else False
+        holds_rows = _holds_rows(file, inner, asked) and not path.startswith(datasets)
+        yield file, None if holds_rows else False
 
 
 def _partition(folder: str) -> tuple[str, str | None]:
@@ -152,9 +154,9 @@ def _members(file: File) -> Iterator[tuple[File, bool | None]]:
         yield member, len(entries) == 1 or (None if holds_rows else False)
 
 
-def _holds_rows(file: File, inner: str) -> bool:
+def _holds_rows(file: File, inner: str, asked: str = "") -> bool:
     hidden = inner.startswith((".", "_")) or "/." in inner or "/_" in inner
-    known = file.suffix in SUFFIXES or file.suffix in ("", ".zip")
+    known = file.suffix in SUFFIXES or file.suffix in ("", ".zip", asked)
     return known and not hidden and not _PROSE.match(posixpath.basename(inner))
 
 

@@ -27,7 +27,7 @@ NAMES = {
     | _words("uid mmsi icao24 individuallocalidentifier"),
     "time": _words(
         "time times timestamp timestamps datetime date t ts tsseq epoch unixtime utc "
-        "coordtimes trackedat recordedat"
+        "checkintime coordtimes trackedat recordedat"
     ),
     "lon": _words("lon lng long longitude lons lngs longitudes locationlong decimallongitude"),
     "lat": _words("lat latitude lats latitudes locationlat decimallatitude"),

@@ -13,6 +13,12 @@ from trajfeed.shards.sources.rows import BadRow, Job, Request, Rows, ready, simp
 Record = dict[str, Any]
 
 
+def as_record(value: Any) -> Any:
+    """A bare list of points as the record that has only this geometry; any other value as it is."""
+    is_line = isinstance(value, list) and all(isinstance(point, list) for point in value)
+    return {"geometry": value} if is_line else value
+
+
 def flatten(record: Record) -> Record:
     """`record` with its nested objects spread out, as `position.lat`, down to any geometry.
 

@@ -26,10 +26,10 @@ def simple(name: str) -> str:
 
 @dataclass(frozen=True)
 class Want:
-    """A column to read. A source may use `kind` to parse it faster."""
+    """A column to read. A source may use `kind` to parse it faster, or to see it is torn."""
 
     name: str
-    kind: Literal["text", "number", "any"] = "any"
+    kind: Literal["text", "number", "time", "any"] = "any"
     aliases: tuple[str, ...] = ()  # what other files of the layout call it
     optional: bool = False  # may a file of records, which has no header, lack it altogether?
 
@@ -146,6 +146,9 @@ Job: TypeAlias = Callable[[], Rows]
 """The parsing of one chunk. A source does its I/O before it yields a job; jobs run in threads."""
 
 Source: TypeAlias = Callable[[Iterable[File], Request], Iterator[Job]]
+
+Scan: TypeAlias = Callable[[Iterable[str]], Iterator[Rows]]
+"""Reads the named columns of the input, from its start, for as long as the caller wants."""
 
 
 def ready(rows: Rows) -> Job:

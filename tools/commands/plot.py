@@ -39,7 +39,7 @@ def plot(
 ) -> None:
     """Draw a density map, the lengths, and a few trajectories before and after perturbation."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("Plots need matplotlib. Install it with: pip install 'trajfeed[plot]'")
+        raise UsageError("Plots need matplotlib. Install it with: pip install matplotlib")
     options = storage_options(storage_option)
     target = new_file(output, options, overwrite)
     format = target.name.rpartition(".")[2].lower()

@@ -74,6 +74,8 @@ def parse_times(values: pa.Array, clock: Clock) -> tuple[Ints, Faults]:
     """Microseconds in UTC, with `NO_TIME` for the times that are missing or faulty."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         times = _from_timestamps(values, clock.zone)
+    elif pa.types.is_duration(values.type):
+        times = _micros(values.cast(pa.duration("us"), safe=False))
     elif clock.format and "%" in clock.format:
         times = _strptime(without_blanks(to_text(values)), clock)
     elif is_number(values.type):

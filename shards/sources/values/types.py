@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trajfeed.shards.model.columns import to_arrow
 from trajfeed.shards.sources.values.numbers import (
@@ -16,7 +17,8 @@ from trajfeed.shards.sources.values.numbers import (
 )
 from trajfeed.shards.sources.values.times import Clock, parse_times
 
-_CODE = r"[-+]?0\d.*|\+\d+"  # 007 and +4930123 are not numbers
+_CODE = r"[-+]?0\d.*|\+\d+|\d+[eE]\d{3,}"  # 007, +4930123 and 4e1234 are not numbers
+_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
 
 
@@ -34,6 +36,8 @@ def narrow(values: pa.Array, spelling: Spelling) -> pa.Array:
     kind = values.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return to_arrow("time", parse_times(values, Clock(zone=spelling.zone))[0])
+    if pa.types.is_duration(kind):  # in seconds
+        return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit])
     if pa.types.is_decimal(kind):
         return values.cast(pa.string()).cast(pa.float64())
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null()):

@@ -71,6 +71,7 @@ SAME = {
     "a separator at the end": HEADER + "".join(LINES).replace("\n", ",\n"),
     "letter case and spaces in the header": " ID , Time ,Longitude (deg), LAT\n" + "".join(LINES),
     "a title": "Fleet report, March\nExported:,2021-03-20,,\n\n" + CLEAN,
+    "a date for a title": "2021-03-20,,,\n" + CLEAN,
     "Excel's sep line": "sep=,\n" + CLEAN,
     "a row of units": HEADER + ",UTC,degrees_east,degrees_north\n" + "".join(LINES),
     "empty rows": "\n" + HEADER + "\n,,,\n".join(LINES) + "  \n,,,\n\n",
@@ -183,6 +184,19 @@ REFUSED = {
         "id,lon,lat,time\n" + "a,8,47,1600000000\n" * 4 + "a,8,47,16000",
         r"line 6: the file ends in the middle",
     ),
+    "torn in the only other Unix time": (
+        "id,lon,lat,ts\na,8,47,1600000000\na,8,47,16000",
+        r"line 3: the file ends in the middle",
+    ),
+    "torn where a time still parses": (
+        "id,lon,lat,time\n" + "a,8,47,2021-03-14 09:00:10\n" * 2 + "a,8,47,2021-03-14 09",
+        r"line 4: the file ends in the middle",
+    ),
+    "torn in a list": ('id,path\na,"[[8,47]]"\nb,"[[8,47],[8', r"line 3: the file ends in the"),
+    "an id that stays the same for long": (
+        "stork,lon,lat\n" + "a,8.000000001,47.000000001\n" * 60_000 + "b,8,47\n",
+        r"could be 'stork'",
+    ),
     "an open quote": (HEADER + '"' + "".join(LINES), r"line 2: a quote opens"),
     "a word for a number": (CLEAN.replace("8.625", "#REF!"), r"line 5, column 'lon': '#REF!'"),
     "an impossible date": (CLEAN.replace("03-15", "02-30"), r"line 7, column 'time': '2021-02-30"),
@@ -255,3 +269,33 @@ def test_an_id_that_may_be_another_one_respelled_is_kept_and_pointed_out(tmp_pat
     built = build_from(tmp_path, CLEAN + f'"{name}",0,8,47\n')
     assert built.column("id")[3] == name
     assert [ascii(name) in note for note in built.report.notes] == [True]
+
+
+def test_a_whole_last_row_needs_no_line_end(tmp_path):
+    for first, last in [
+        ("1600000000000", "1600000001"),
+        ("2021-03-14 09:00:00.5", "2021-03-14 09:00:01"),
+        ("2021-03-14 09:00:00", "1700000000"),
+    ]:
+        built = build_from(tmp_path, f"id,lon,lat,time\na,8,47,{first}\na,9,47,{last}")
+        assert built.column("lon") == [[8, 9]]
+    assert build_from(tmp_path, 'id,lon,lat,note\na,8,47,x\na,9,47,"a\nb,"').report.points == 2
+
+
+@pytest.mark.parametrize("name", ["time_us", "TimeUS", "time (µs)", "timestampMicros"])
+def test_a_unit_in_the_header_holds_for_numbers_of_any_size(tmp_path, name):
+    built = build_from(tmp_path, f"{name},x,y\n599000000,0,0\n601000000,0,0\n")
+    assert [time.timestamp() for time in built.rows[0]["time"]] == [599, 601]
+
+
+def test_a_row_number_that_starts_again_in_each_file_is_not_the_id(tmp_path):
+    text = "id,lon,lat\n" + "".join(f"{n},8,47\n" for n in range(9))
+    with pytest.raises(UsageError, match=r"'id' differs in every row.*--id file"):
+        build_from(tmp_path, {"a.csv": text, "b.csv": text})
+    assert build_from(tmp_path, text + text).report.trajectories == 9
+
+
+def test_an_entity_is_not_guessed_for_an_id_that_has_several(tmp_path):
+    built = build_from(tmp_path, "user,trip,lon,lat\n" + "a,1,8,47\nb,1,9,48\n" * 2, id="trip")
+    assert "entity_id" not in built.rows[0]
+    assert "add --entity user" in built.report.notes[0]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.shards.building.built import at, build_from, random_points, table, unordered
 from trajfeed.shards import DataError, export
-from trajfeed.shards.building import job, sorting
+from trajfeed.shards.building import builder, sorting
 
 RULES = {
     "where": "id <> 't03'",
@@ -87,7 +87,7 @@ def test_row_order_and_division_into_files_change_nothing(tmp_path, seed):
 def test_threads_and_memory_do_not_change_the_order(tmp_path, monkeypatch, shuffle):
     points = random_points(0, 40_000, 9_000) + [("long", i, 8, 47) for i in range(5_000)]
     flags = {"shuffle": shuffle, "segment": "points:700"}
-    monkeypatch.setattr(job, "_cores", lambda: 4)
+    monkeypatch.setattr(builder, "_cores", lambda: 4)
     roomy = build_from(tmp_path, table(*points), memory_limit="4GB", **flags)
     monkeypatch.setattr(sorting, "_TABLE_POINTS", 1_000)
     tight = build_from(tmp_path, table(*points), memory_limit="10MB", **flags)

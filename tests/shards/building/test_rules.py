@@ -213,3 +213,19 @@ def test_the_same_id_under_two_entities_is_two_trajectories(tmp_path):
 def test_flags_that_cannot_work_are_refused(tmp_path, flags):
     with pytest.raises(UsageError):
         build_from(tmp_path, table(*random_points(0, 30, 3)), **flags)
+
+
+def test_where_takes_a_unix_time_for_a_number_or_a_timestamp(tmp_path):
+    text = "id,time,lon,lat,speed\n10,1600000000,1,0,9\n10,1700000000,2,0,10\n"
+    for condition in [
+        "time > 1650000000",
+        "time >= '2022-01-01'",
+        "year(time) = 2023 AND id LIKE '1%' AND speed > 5",
+    ]:
+        assert build_from(tmp_path, text, where=condition).column("lon") == [[2]]
+
+
+def test_a_code_that_would_overflow_a_float_stays_text(tmp_path):
+    text = "id,lon,lat,code\na,1,0,4e1234\na,2,0,4e1235\n"
+    built = build_from(tmp_path, text, keep=4, where="code = '4e1234'")
+    assert built.column("code") == [["4e1234"]]

@@ -179,3 +179,21 @@ def test_the_wrong_layout_is_refused(tmp_path):
         build_from(tmp_path, CASES["tdrive"][0], layout="gowalla")
     with pytest.raises(DataError, match="no column 'TRIP_ID', which --layout porto needs"):
         build_from(tmp_path, CASES["opensky"][0], layout="porto")
+
+
+def test_in_ibtracs_the_basin_na_is_the_north_atlantic(tmp_path):
+    built = build_from(tmp_path, CASES["ibtracs"][0], where="basin = 'NA'", keep="BASIN")
+    assert built.column("BASIN") == [["NA"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("tdrive", "taxi_id,date_time,longitude,latitude\n"),
+        ("gowalla", "user\tcheck-in time\tlatitude\tlongitude\tlocation id\n"),
+    ],
+)
+def test_a_header_may_have_been_added_to_a_file_that_came_without(tmp_path, name, header):
+    text = max(CASES[name][0].values(), key=len)
+    plain, headed = (build_from(tmp_path, t, layout=name) for t in (text, header + text))
+    assert headed.rows == plain.rows

@@ -295,3 +295,20 @@ def test_remote_files_are_read_and_their_credentials_are_kept_out(tmp_path, s3):
         with pytest.raises(StorageError) as failure:
             build_from(tmp_path, [f"{url}/missing.csv?token=hunter22"])
         assert "hunter22" not in str(failure.value)
+
+
+def test_json_lines_may_hold_bare_lists_of_pairs(tmp_path):
+    built = build_from(tmp_path, "[[8, 47], [9, 48]]\n[]\n[[7, 46]]\n", "lines.jsonl")
+    assert (built.column("lon"), built.report.dropped) == ([[8, 9], [7]], {"empty": 1})
+
+
+def test_a_glob_reads_the_suffix_that_it_asks_for(tmp_path):
+    folder = save(tmp_path, {"a.log": "lon,lat\n8,47\n", "b.log": "lon,lat\n9,48\n"})
+    assert build_from(tmp_path, folder / "*.log").column("id") == ["a", "b"]
+
+
+def test_a_dataset_may_be_rebuilt_without_its_times(tmp_path):
+    first = build_from(tmp_path, "id,time,lon,lat\na,1600000000,8,47\n")
+    assert build_from(tmp_path, first.url, time="none").rows == [
+        {"id": "a", "lon": [8], "lat": [47]}
+    ]

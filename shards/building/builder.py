@@ -30,7 +30,7 @@ _MEMORY_PER_THREAD = 200_000_000
 
 
 @dataclass(frozen=True)
-class Job:
+class Builder:
     reading: Reading
     cleaning: Cleaning
     splitting: Splitting
