@@ -6,6 +6,8 @@ is the same in any process, in any batch, and with any NumPy version.
 
 import secrets
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,13 +31,15 @@ def key_of(*numbers: int) -> np.uint64:
     return np.uint64(key)
 
 
-@kernel
-def draw(key: np.uint64, counter: int) -> np.uint64:
+def _draw(key: np.uint64, counter: Any) -> Any:
     """64 random bits. For one key, different counters never give the same bits."""
     bits = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(_STEP)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(_FIRST)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(_SECOND)
     return bits ^ (bits >> np.uint64(31))
+
+
+draw: Callable[[np.uint64, int], np.uint64] = kernel(_draw)
 
 
 @kernel
@@ -63,8 +67,11 @@ def fold(keys: Keys, number: int) -> Keys:
 
 
 def permutation(key: np.uint64, size: int) -> NDArray[np.int64]:
-    """A random order of `range(size)`. Draws have no ties, so every sort routine agrees on it."""
-    return np.argsort(draw_each(key, np.arange(size)))
+    """A random order of `range(size)`. Draws have no ties, so every sort routine agrees on it.
+
+    It calls no kernel, so that a stream can start reading before numba has loaded.
+    """
+    return np.argsort(_draw(key, np.arange(size)))
 
 
 def fresh_keys(size: int) -> Keys:

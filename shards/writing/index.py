@@ -19,7 +19,6 @@ from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.schema import MICROSECONDS, conform, guess_time_unit
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.listing import list_files
 from trajfeed.shards.storage.address import Address, Url
 from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.settings import WriteSettings
@@ -50,6 +49,8 @@ def index(
     throughout are left out. Times that are plain numbers count in `time_unit` (s, ms, us or ns),
     by default the one that their size suggests. Returns the version that was published.
     """
+    from trajfeed.shards.sources.listing import list_files  # every parser: slow to import
+
     if time_unit not in (None, *MICROSECONDS):
         raise UsageError(f"time_unit must be one of {', '.join(MICROSECONDS)}, not {time_unit!r}.")
     urls = [inputs] if isinstance(inputs, str | os.PathLike) else inputs

@@ -49,7 +49,10 @@ class Feeder:
         self, course: Course, name: tuple[int, int], step: int
     ) -> tuple[Arrangement, Gatherer]:
         window, planner = course.window(name), self._pipeline.planner
+        is_first = not self._blocks
         self._hold(window)
+        if is_first:  # while the blocks are on their way
+            self._pipeline.load_kernels()
         blocks = [self._blocks[piece.block].result() for piece in window.pieces]
         lengths = [block.lengths for block in blocks]
         arrangement = arrange(planner, course.run, window.pieces, lengths, window.batches)
