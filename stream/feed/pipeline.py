@@ -38,6 +38,7 @@ class Pipeline:
         self._chain, self._collate = Chain(transform), collate
         first = collate.transform.transforms if isinstance(collate, Collate) else ()
         self.is_built_in = all(map(is_built_in, [*self._chain.transforms, *first, collate]))
+        self.has_built_in_collate = is_built_in(collate)
         self._reads = columns_read(self._chain, collate)
         stored = columns_of(dataset)
         wanted = self._reads and [column.name for column in stored if column.name in self._reads]
@@ -53,7 +54,7 @@ class Pipeline:
             raise
 
     def load_kernels(self) -> None:
-        """Run made-up rows through what is built in, so that forked workers inherit its code."""
+        """Run made-up rows through what is built in, so that its code is loaded ahead of need."""
         rows = pa.RecordBatch.from_arrays(
             list(map(_zeros, self.columns)), [c.name for c in self.columns]
         )

@@ -24,8 +24,8 @@ _STREAM_SETTINGS = {
     "collate_fn": "collate",
 }
 _COUNTED = ("bytes", "requests", "retries", "cache_hits")
-_POINTS_A_TICKET = 100_000
-_MOST_STEPS_A_TICKET = 8
+_FEW_POINTS, _FEW_STEPS = 100_000, 8
+_USUAL_TICKETS_AHEAD = 2  # as in torch
 
 
 class Workers:
@@ -50,6 +50,8 @@ class Workers:
             "sampler": self._tickets,
             "collate_fn": _as_it_is,
         }
+        if options["num_workers"] > 0 and options.get("prefetch_factor") is None:
+            settings["prefetch_factor"] = self._tickets_ahead()
         self._loader = DataLoader(_Desk(pipeline), **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,13 +62,13 @@ class Workers:
             yield from self._here(leg, steps, counters)
             return
         if is_first := self._tickets.leg is None:
-            self._pipeline.load_kernels()
+            self._pipeline.load_kernels()  # forked workers inherit them
         if self._options.get("generator") is None:
             # Seeds the workers' global generators, for users' code that ignores `batch.rng`.
             key = key_of(self._pipeline.planner.batching.seed, leg.epoch, leg.rank, steps.start)
             self._loader.generator.manual_seed(int(key) >> 1)
         self._tickets.leg, self._tickets.steps = leg, steps
-        self._tickets.size = self._steps_a_ticket(leg, len(steps))
+        self._tickets.size = self._steps_a_ticket(len(steps))
         replies = iter(self._loader)
         if is_first:
             # Were its queues collected in a reference cycle with it, torch could not tell the
@@ -77,15 +79,26 @@ class Workers:
                 setattr(counters, name, getattr(counters, name) + count)
             yield from batches
 
-    def _steps_a_ticket(self, leg: Leg, left: int) -> int:
+    def _steps_a_ticket(self, left: int) -> int:
         """A trip through the DataLoader's queues costs as much as making a small batch, so those
-        travel several at a time. A user's code may be slow, or cost a descriptor a tensor."""
+        travel several at a time. A user's code may be slow, and would hold up the first."""
         if not self._pipeline.is_built_in:
             return 1
+        return max(1, min(self._small_steps(), left // (4 * self._loader.num_workers)))
+
+    def _tickets_ahead(self) -> int:
+        """Batches are handed out in order, so a worker with short ones idles behind a worker with
+        a long one unless it can run ahead. A user's collate may cost a descriptor a tensor."""
+        pipeline = self._pipeline
+        if pipeline.is_built_in or not pipeline.has_built_in_collate:
+            return _USUAL_TICKETS_AHEAD
+        return max(_USUAL_TICKETS_AHEAD, self._small_steps())
+
+    def _small_steps(self) -> int:
+        """How many steps take little memory between them."""
         planner = self._pipeline.planner
-        batches = planner.schedule(leg.world_size).steps * leg.world_size
-        small = _POINTS_A_TICKET * batches // int(planner.table.points.sum())
-        return max(1, min(small, _MOST_STEPS_A_TICKET, left // (4 * self._loader.num_workers)))
+        steps = _FEW_POINTS * planner.schedule(1).steps // int(planner.table.points.sum())
+        return min(steps, _FEW_STEPS)
 
     def _here(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
         feeder = Feeder(self._pipeline, counters)

@@ -46,6 +46,26 @@ def test_the_loaders_workers_change_no_batch(trips, epochs, options):
     assert [records(loader) for _ in epochs] == epochs
 
 
+@pytest.mark.parametrize(
+    ("settings", "options", "ahead"),
+    [({}, {}, 8), ({"collate": len}, {}, 2), ({}, {"prefetch_factor": 3}, 3)],
+)
+def test_a_worker_runs_ahead_through_a_users_transform(trips, tmp_path, settings, options, ahead):
+    def leave_a_mark(batch):
+        (tmp_path / str(batch.index[0])).touch()
+        return batch
+
+    stream = noisy_stream(trips, transform=leave_a_mark, **settings)
+    loader = StreamLoader(stream, num_workers=1, multiprocessing_context="fork", **options)
+    batches = iter(loader)
+    next(batches)
+    deadline = time.monotonic() + 30
+    while len(list(tmp_path.iterdir())) <= ahead and time.monotonic() < deadline:
+        time.sleep(0.05)
+    time.sleep(0.2)
+    assert len(list(tmp_path.iterdir())) == 1 + ahead
+
+
 def test_workers_that_start_late_agree_on_the_epoch(trips, epochs):
     stream = noisy_stream(trips, **BY_POINTS)
     batches = iter(DataLoader(stream, None, num_workers=2, worker_init_fn=time.sleep))
