@@ -24,7 +24,7 @@ _STREAM_SETTINGS = {
     "collate_fn": "collate",
 }
 _COUNTED = ("bytes", "requests", "retries", "cache_hits")
-_FEW_POINTS, _FEW_STEPS = 100_000, 8
+_FEW_POINTS, _FEW_STEPS = 200_000, 16
 _USUAL_TICKETS_AHEAD = 2  # as in torch
 
 
@@ -89,10 +89,9 @@ class Workers:
     def _tickets_ahead(self) -> int:
         """Batches are handed out in order, so a worker with short ones idles behind a worker with
         a long one unless it can run ahead. A user's collate may cost a descriptor a tensor."""
-        pipeline = self._pipeline
-        if pipeline.is_built_in or not pipeline.has_built_in_collate:
+        if not self._pipeline.has_built_in_collate or (small := self._small_steps()) < 2:
             return _USUAL_TICKETS_AHEAD
-        return max(_USUAL_TICKETS_AHEAD, self._small_steps())
+        return 2 * _USUAL_TICKETS_AHEAD if self._pipeline.is_built_in else small
 
     def _small_steps(self) -> int:
         """How many steps take little memory between them."""

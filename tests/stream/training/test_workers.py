@@ -48,7 +48,7 @@ def test_the_loaders_workers_change_no_batch(trips, epochs, options):
 
 @pytest.mark.parametrize(
     ("settings", "options", "ahead"),
-    [({}, {}, 8), ({"collate": len}, {}, 2), ({}, {"prefetch_factor": 3}, 3)],
+    [({}, {}, 16), ({"collate": len}, {}, 2), ({}, {"prefetch_factor": 3}, 3)],
 )
 def test_a_worker_runs_ahead_through_a_users_transform(trips, tmp_path, settings, options, ahead):
     def leave_a_mark(batch):
