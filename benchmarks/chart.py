@@ -1,6 +1,6 @@
 """Draws the README's bar chart from the figures that `benchmarks.t2vec --json` saved.
 
-python -m benchmarks.chart t2vec.json docs/speed.svg
+python -m benchmarks.chart t2vec.json docs/images/speed.svg
 """
 
 import argparse

@@ -17,7 +17,6 @@ from benchmarks.trips import made_once, trip_count, trips_dataset, trips_tokeniz
 from trajfeed.shards import Dataset, open_dataset
 from trajfeed.shards.catalog.block_table import BlockTable, encode_block_table
 from trajfeed.shards.catalog.histogram import histogram_of
-from trajfeed.shards.model.keys import key_of, permutation
 from trajfeed.shards.synthetic import taxi_lengths
 from trajfeed.stream import StreamLoader, T2VecCollate, TrajectoryStream
 from trajfeed.stream.plan.batching import Batching
@@ -127,7 +126,6 @@ def _make_table(rows: int, path: Path) -> None:
 
 def _plan(table: Path, ranks: int) -> tuple[float, float, int]:
     """Seconds to load the table, seconds to plan an epoch's first window, and bytes of memory."""
-    permutation(key_of(0), 1)  # loads numba, which is start-up and not planning
     before, start = peak_memory(), time.perf_counter()
     planner = Planner(BlockTable(table.read_bytes()), Batching(max_points=BUDGET))
     loaded = time.perf_counter()
