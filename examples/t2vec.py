@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # before a process group exists, or it keeps that alive into the exit
 from torch.nn.parallel import DistributedDataParallel
 
 from trajfeed.shards import Dataset, open_dataset
@@ -134,9 +135,9 @@ def main() -> None:
             print(f"epoch {epoch}: validation loss {loss:.4f}", flush=True)
 
     write_embeddings(model, train, tokenizer, flags.out)
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,9 +1,14 @@
 import os
 import re
+from pathlib import Path
 
 import pytest
+from torch.multiprocessing.spawn import start_processes
 
-from trajfeed.shards import open_dataset
+from trajfeed.shards import Dataset, open_dataset
+from trajfeed.shards.synthetic import taxi_trips
+from trajfeed.stream import GridTokenizer
+from trajfeed.tools.demo import training
 from trajfeed.tools.demo.folder import demo_folder
 from trajfeed.tools.demo.preparation import prepare
 
@@ -23,6 +28,18 @@ def test_the_demo_trains_on_two_ranks_and_can_be_run_again(cli, tmp_path):
     assert float(last) < 0.7 * float(first)
     assert len(open_dataset(folder / "trips")) == 2000
     assert (folder / "mine.txt").read_text() == "kept"
+
+
+def train_and_look_for_threads(rank, meeting):
+    trips = Dataset.from_items(taxi_trips(50))
+    training._rank(rank, meeting, trips, GridTokenizer.build(trips), 1)
+    names = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
+    assert not [name for name in names if "gloo" in name]
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
+def test_a_rank_leaves_no_gloo_thread_to_abort_its_exit(tmp_path):
+    start_processes(train_and_look_for_threads, (str(tmp_path / "ranks"),), 2)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,10 @@ import tempfile
 
 import torch
 import torch.distributed as dist
+
+# Left to DDP to import, this would keep the process group for ever, in its default arguments. One
+# of gloo's threads could then still be running as Python exits, which aborts the process.
+import torch.distributed.nn
 from torch.multiprocessing.spawn import ProcessException, start_processes
 from torch.nn.parallel import DistributedDataParallel
 
@@ -48,6 +52,11 @@ def _rank(rank: int, meeting: str, dataset: Dataset, tokenizer: GridTokenizer, e
     torch.manual_seed(0)
     store = dist.FileStore(meeting, _RANKS)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=_RANKS)
+    _fit(rank, dataset, tokenizer, epochs)
+    dist.destroy_process_group()
+
+
+def _fit(rank: int, dataset: Dataset, tokenizer: GridTokenizer, epochs: int) -> None:
     loader = StreamLoader(_stream(dataset, tokenizer, rank))
     model = DistributedDataParallel(T2Vec(len(tokenizer), tokenizer.pad))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -72,4 +81,3 @@ def _rank(rank: int, meeting: str, dataset: Dataset, tokenizer: GridTokenizer, e
             f"{once:,} of {len(dataset):,} trips seen exactly once"
         )
     report(f"The loss went from {first:.2f} at the first step to {loss:.2f} in the last epoch.")
-    dist.destroy_process_group()

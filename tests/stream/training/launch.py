@@ -44,6 +44,7 @@ def launch(ranks, job, folder, /, *, fails=False, **arguments):
 
 def _main():
     import torch.distributed as dist
+    import torch.distributed.nn  # noqa: F401 (imported later, it would keep the group alive)
 
     folder, call, rank = Path(sys.argv[1]), json.loads(sys.argv[2]), os.environ["RANK"]
     result = getattr(importlib.import_module(call["module"]), call["name"])(**call["arguments"])
