@@ -70,5 +70,5 @@ def test_a_wrong_output_or_a_missing_library_is_explained(tmp_path, monkeypatch)
     with pytest.raises(UsageError, match="must end in"):
         plot(str(tmp_path / "d"), str(tmp_path / "p.txt"))
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(UsageError, match=r"trajfeed\[plot\]"):
+    with pytest.raises(UsageError, match="pip install matplotlib"):
         plot(str(tmp_path / "d"), str(tmp_path / "q.png"))
