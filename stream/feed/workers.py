@@ -26,6 +26,7 @@ _STREAM_SETTINGS = {
 _COUNTED = ("bytes", "requests", "retries", "cache_hits")
 _FEW_POINTS, _FEW_STEPS = 200_000, 16
 _USUAL_TICKETS_AHEAD = 2  # as in torch
+_MOST_TICKETS_AHEAD = 4  # of several steps each
 
 
 class Workers:
@@ -91,12 +92,15 @@ class Workers:
         a long one unless it can run ahead. A user's collate may cost a descriptor a tensor."""
         if not self._pipeline.has_built_in_collate or (small := self._small_steps()) < 2:
             return _USUAL_TICKETS_AHEAD
-        return 2 * _USUAL_TICKETS_AHEAD if self._pipeline.is_built_in else small
+        return _MOST_TICKETS_AHEAD if self._pipeline.is_built_in else small
 
     def _small_steps(self) -> int:
-        """How many steps take little memory between them."""
+        """How many steps take little memory between them, and keep all that the workers have
+        under way within half a window. Further apart, they would evict each other's blocks."""
         planner = self._pipeline.planner
-        steps = _FEW_POINTS * planner.schedule(1).steps // int(planner.table.points.sum())
+        tickets = _MOST_TICKETS_AHEAD * self._options["num_workers"]
+        points = min(_FEW_POINTS, planner.batching.window_points // (2 * tickets))
+        steps = points * planner.schedule(1).steps // int(planner.table.points.sum())
         return min(steps, _FEW_STEPS)
 
     def _here(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:

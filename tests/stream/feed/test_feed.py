@@ -2,6 +2,7 @@
 
 import gc
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,10 @@ def test_a_damaged_block_stops_the_stream_and_is_named(tmp_path, workers):
         list(StreamLoader(TrajectoryStream(dataset, batch_size=8), num_workers=workers))
 
 
+def hold_back_the_first(worker):
+    time.sleep(0 if worker else 1)
+
+
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 4), (4, 0), (4, 3)])
 def test_an_epoch_fetches_little_more_than_the_data_on_a_cache_of_two_windows(
@@ -77,9 +82,8 @@ def test_an_epoch_fetches_little_more_than_the_data_on_a_cache_of_two_windows(
             cache = {"cache_dir": tmp_path / str(rank), "cache_size": 2 * window * 17}
             dataset = open_dataset(s3.url, storage_options=s3.through(proxy.endpoint), **cache)
             place = {"rank": rank, "world_size": ranks, "window_points": window}
-            loader = StreamLoader(
-                TrajectoryStream(dataset, batch_size=16, **place), num_workers=workers
-            )
+            stream = TrajectoryStream(dataset, batch_size=16, **place)
+            loader = StreamLoader(stream, num_workers=workers, worker_init_fn=hold_back_the_first)
             rows += sum(int(batch.valid.sum()) for batch in loader)
             counted += loader.counters.bytes
     assert rows == 6000

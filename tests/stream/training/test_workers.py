@@ -46,16 +46,28 @@ def test_the_loaders_workers_change_no_batch(trips, epochs, options):
     assert [records(loader) for _ in epochs] == epochs
 
 
+def test_batches_that_travel_in_groups_keep_their_order(trips):
+    stream = noisy_stream(trips, batch_size=3, window_points=10**6)
+    loader = StreamLoader(stream, num_workers=2)
+    assert records(loader) == records(stream)
+    assert loader._workers._tickets.size > 1
+
+
 @pytest.mark.parametrize(
     ("settings", "options", "ahead"),
-    [({}, {}, 16), ({"collate": len}, {}, 2), ({}, {"prefetch_factor": 3}, 3)],
+    [
+        ({}, {}, 16),
+        ({"collate": len}, {}, 2),
+        ({"window_points": 4_000}, {}, 2),
+        ({}, {"prefetch_factor": 3}, 3),
+    ],
 )
 def test_a_worker_runs_ahead_through_a_users_transform(trips, tmp_path, settings, options, ahead):
     def leave_a_mark(batch):
         (tmp_path / str(batch.index[0])).touch()
         return batch
 
-    stream = noisy_stream(trips, transform=leave_a_mark, **settings)
+    stream = noisy_stream(trips, transform=leave_a_mark, **{"window_points": 10**6} | settings)
     loader = StreamLoader(stream, num_workers=1, multiprocessing_context="fork", **options)
     batches = iter(loader)
     next(batches)
