@@ -15,10 +15,9 @@ from trajfeed.shards.sources.values.numbers import (
     with_points,
     without_blanks,
 )
-from trajfeed.shards.sources.values.times import Clock, parse_times
+from trajfeed.shards.sources.values.times import UNITS, Clock, parse_times
 
 _CODE = r"[-+]?0\d.*|\+\d+|\d+[eE]\d{3,}"  # 007, +4930123 and 4e1234 are not numbers
-_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"
 
 
@@ -37,7 +36,8 @@ def narrow(values: pa.Array, spelling: Spelling) -> pa.Array:
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return to_arrow("time", parse_times(values, Clock(zone=spelling.zone))[0])
     if pa.types.is_duration(kind):  # in seconds
-        return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit])
+        ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, UNITS["s"] / UNITS[kind.unit])
     if pa.types.is_decimal(kind):
         return values.cast(pa.string()).cast(pa.float64())
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.bool_(), pa.null()):
