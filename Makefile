@@ -11,12 +11,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# mypy does not follow the package-dir mapping, so it is shown a tree of links.
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typed/trajfeed
-	for part in shards stream tools; do ln -sfn ../../../$$part build/typed/trajfeed/$$part; done
 	$(BIN)/mypy -p trajfeed
 
 wheel: .venv/installed-dev

@@ -20,8 +20,8 @@ from trajfeed.shards.catalog.histogram import histogram_of
 from trajfeed.shards.synthetic import taxi_lengths
 from trajfeed.stream import StreamLoader, T2VecCollate, TrajectoryStream
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.course import Course, Leg
 from trajfeed.stream.plan.planner import Planner
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
 
 RANKS, BUDGET = 8, 16_384
 _ROWS_A_BLOCK = 5200
@@ -129,7 +129,7 @@ def _plan(table: Path, ranks: int) -> tuple[float, float, int]:
     before, start = peak_memory(), time.perf_counter()
     planner = Planner(BlockTable(table.read_bytes()), Batching(max_points=BUDGET))
     loaded = time.perf_counter()
-    course = Course(planner, Leg(0, (), ranks, ranks - 1))
+    course = RankPlan(planner, Assignment(0, (), ranks, ranks - 1))
     course.window(course.locate(0)[0])
     course.window_after(0)
     return loaded - start, time.perf_counter() - loaded, peak_memory() - before

@@ -2,11 +2,11 @@
 
 from trajfeed.shards.building.build import build
 from trajfeed.shards.building.report import BuildReport
+from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.errors import DataError, StorageError, TrajfeedError, UsageError
 from trajfeed.shards.exporting.export import export
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
-from trajfeed.shards.reading.dataset import Dataset, open_dataset
 from trajfeed.shards.storage.cache import cache_usage, clear_cache
 from trajfeed.shards.storage.retry import Retry
 from trajfeed.shards.upkeep.describe import describe

@@ -9,11 +9,11 @@ from typing import Any
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.feed.workers import Workers
-from trajfeed.stream.plan.course import Course, Leg
+from trajfeed.stream.checkpoint.state import load_state, save_state
+from trajfeed.stream.delivery.workers import Workers
+from trajfeed.stream.integrations.lightning import Fit
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.training.lightning import Fit
-from trajfeed.stream.training.state import load_state, save_state
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
 from trajfeed.stream.trajectory_stream import TrajectoryStream
 
 
@@ -129,10 +129,12 @@ class StreamLoader:
             self.set_epoch(cell.epoch)
         return self._position
 
-    def _course(self, position: Position) -> tuple[Course, int]:
+    def _course(self, position: Position) -> tuple[RankPlan, int]:
         rank, world_size = self.stream._topology.find()
         past, done = position.leg(world_size)
-        return Course(self._pipeline.planner, Leg(position.epoch, past, world_size, rank)), done
+        return RankPlan(
+            self._pipeline.planner, Assignment(position.epoch, past, world_size, rank)
+        ), done
 
     def _go_to(self, position: Position) -> None:
         self._start = self._position = position

@@ -7,22 +7,22 @@ from typing import Any, TypeAlias
 
 from torch.utils.data import IterableDataset, get_worker_info
 
+from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.reading.dataset import Dataset, open_dataset
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.checkpoint.state import load_state, save_state
 from trajfeed.stream.collates.pad import PadCollate
+from trajfeed.stream.delivery.shared_epoch import SharedEpoch
+from trajfeed.stream.delivery.topology import Topology
 from trajfeed.stream.feed.feeder import Feeder
 from trajfeed.stream.feed.pipeline import Pipeline
+from trajfeed.stream.integrations.misuse import check_callers
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.course import Leg
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.training.misuse import check_callers
-from trajfeed.stream.training.shared_epoch import SharedEpoch
-from trajfeed.stream.training.state import load_state, save_state
-from trajfeed.stream.training.topology import Topology
+from trajfeed.stream.plan.rank_plan import Assignment
 
 Transform: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
 
@@ -99,7 +99,7 @@ class TrajectoryStream(IterableDataset[Any]):
         check_callers(self, self._topology)
         fetched = getattr(get_worker_info(), "dataset", None) is self
         epoch = self._epoch.for_worker() if fetched else self._epoch.cell.epoch
-        return _Steps(self, Leg(epoch, (), world_size, rank))
+        return _Steps(self, Assignment(epoch, (), world_size, rank))
 
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen() is not None:  # a spawned worker cannot see these callers
@@ -110,7 +110,7 @@ class TrajectoryStream(IterableDataset[Any]):
 class _Steps(Iterator[Any]):
     """One process's part of an epoch. torchdata's StatefulDataLoader saves and restores it."""
 
-    def __init__(self, stream: TrajectoryStream, leg: Leg) -> None:
+    def __init__(self, stream: TrajectoryStream, leg: Assignment) -> None:
         info = get_worker_info()
         self._worker, self._workers = (info.id, info.num_workers) if info else (0, 1)
         self._pipeline, self._cell, self._leg = stream._pipeline, stream._epoch.cell, leg

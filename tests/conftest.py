@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.required import missing
 from tests.servers.s3 import new_bucket, s3_server
 
 # Nothing in the tests may leave this machine or pick up a developer's own credentials.
@@ -29,7 +30,7 @@ def real_data():
     """The folder of real sample files, which are not part of the repository."""
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip(f"the real sample files are not in {folder}")
+        missing(f"the real sample files are not in {folder}")
     return folder
 
 

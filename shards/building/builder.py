@@ -74,7 +74,7 @@ class Builder:
             if not report.trajectories:
                 raise _nothing_kept(report, rejects)
             order = {name: place for place, name in enumerate(report.splits)}
-            written = sorted(outcome.written, key=lambda survey: order[survey.split])
+            written = sorted(outcome.written, key=lambda summary: order[summary.split])
             if not (rejects and rejects.first):
                 draft.publish(written, report.to_json())
                 return report

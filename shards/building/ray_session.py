@@ -14,7 +14,7 @@ from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import StorageError, TrajfeedError, UsageError
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.sources.rows import BadRow
-from trajfeed.shards.writing.survey import Survey
+from trajfeed.shards.writing.summary import SplitSummary
 
 try:
     import ray
@@ -119,7 +119,7 @@ class Ledger:
         number: int,
         tally: Tally,
         bad: Sequence[BadRow] = (),
-        written: Sequence[Survey] = (),
+        written: Sequence[SplitSummary] = (),
     ) -> None:
         ray.get(self._book.record.remote(stage, number, (tally, bad, written)))
 
@@ -129,7 +129,7 @@ class Ledger:
     def has_failed(self) -> bool:
         return ray.get(self._book.failure.remote()) is not None
 
-    def entries(self) -> list[tuple[Tally, Sequence[BadRow], Sequence[Survey]]]:
+    def entries(self) -> list[tuple[Tally, Sequence[BadRow], Sequence[SplitSummary]]]:
         """Everything recorded, by stage and then by number."""
         return list(ray.get(self._book.entries.remote()))
 

@@ -18,7 +18,7 @@ from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, to_arrow, view_num
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.rows import Job, list_names
 from trajfeed.shards.writing.split_writer import SplitWriter, Target
-from trajfeed.shards.writing.survey import Survey
+from trajfeed.shards.writing.summary import SplitSummary
 
 MOST_SPLITS = 64
 
@@ -28,7 +28,7 @@ class Outcome:
     """What an engine hands back to be published."""
 
     tally: Tally = field(default_factory=Tally)
-    written: list[Survey] = field(default_factory=list)
+    written: list[SplitSummary] = field(default_factory=list)
     repeated_ids: int = 0
 
 
@@ -84,7 +84,7 @@ def store(
     space: Workspace,
     tally: Tally,
     progress: Progress = silent,
-) -> list[Survey]:
+) -> list[SplitSummary]:
     """Write each trajectory to the shards of its split."""
     if not target.settings.shuffle and is_grouped(plan):
         tables = sort_by(tables, ROW, space, merge=False, stage="Ordering", progress=progress)

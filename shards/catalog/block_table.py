@@ -73,6 +73,10 @@ class BlockTable:
         self.first = offsets_of(self.rows)
         """The index of each block's first row, and after them the number of rows."""
 
+    @property
+    def held_points(self) -> Ints:
+        return self.points
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from trajfeed.shards.catalog.versions import read_manifest
+from trajfeed.shards.dataset import open_dataset
 from trajfeed.shards.errors import ConflictError, UsageError
 from trajfeed.shards.progress import Progress, silent
-from trajfeed.shards.reading.dataset import open_dataset
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.local import move_into_place
 from trajfeed.shards.storage.location import Location

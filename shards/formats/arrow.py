@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from trajfeed.shards.formats.contract import EncodedBlock, Layout
+from trajfeed.shards.formats.contract import EncodedBlock, ShardRanges
 from trajfeed.shards.model.schema import ColumnSpec
 
 MAGIC = b"ARROW1"
@@ -18,7 +18,7 @@ class ArrowFormat:
     def writer(self, path: str, columns: Sequence[ColumnSpec]) -> "_Writer":
         return _Writer(path, columns)
 
-    def locate(self, file: pa.Buffer) -> Layout:
+    def locate(self, file: pa.Buffer) -> ShardRanges:
         """An IPC stream has no footer; its first message, the schema, stands in for one."""
         is_file = file[: len(MAGIC)].to_pybytes() == MAGIC
         source = pa.BufferReader(file)
@@ -36,7 +36,7 @@ class ArrowFormat:
                 blocks.append((start, source.tell() - start))
         if is_file and len(blocks) != pa.ipc.open_file(file).num_record_batches:
             raise pa.ArrowInvalid("its record batches do not follow one another")
-        return Layout(blocks, footer)
+        return ShardRanges(blocks, footer)
 
     def parse_footer(self, footer: pa.Buffer) -> pa.Schema:
         data = footer.to_pybytes()
@@ -68,7 +68,7 @@ class _Writer:
     def add(self, block: pa.Table) -> None:
         self._writer.write_table(block)
 
-    def close(self) -> Layout:
+    def close(self) -> ShardRanges:
         with self._file:
             self._writer.close()
         with pa.memory_map(self._path) as file:

@@ -10,7 +10,7 @@ from trajfeed.shards.model.schema import ColumnSpec
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShardRanges:
     """Where a shard's blocks and footer lie, each as (offset, size)."""
 
     blocks: list[tuple[int, int]]
@@ -31,7 +31,7 @@ class ShardWriter(Protocol):
     def add(self, block: pa.Table) -> None:
         """Append one block, whose columns are each in one piece."""
 
-    def close(self) -> Layout: ...
+    def close(self) -> ShardRanges: ...
 
 
 class ShardFormat(Protocol):
@@ -49,7 +49,7 @@ class ShardFormat(Protocol):
 class ForeignFormat(Protocol):
     """A format whose files can be indexed where they lie, whoever wrote them."""
 
-    def locate(self, file: pa.Buffer) -> Layout: ...
+    def locate(self, file: pa.Buffer) -> ShardRanges: ...
 
     def parse_footer(self, footer: pa.Buffer) -> Any: ...
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trajfeed.shards.formats.contract import EncodedBlock, Layout
+from trajfeed.shards.formats.contract import EncodedBlock, ShardRanges
 from trajfeed.shards.model.schema import COORDINATES, ColumnSpec
 
 
@@ -16,7 +16,7 @@ class ParquetFormat:
     def writer(self, path: str, columns: Sequence[ColumnSpec]) -> "_Writer":
         return _Writer(path, columns)
 
-    def locate(self, file: pa.Buffer) -> Layout:
+    def locate(self, file: pa.Buffer) -> ShardRanges:
         size = int.from_bytes(file[-8:-4].to_pybytes(), "little") + 8
         metadata = self.parse_footer(file)
         blocks = []
@@ -28,7 +28,7 @@ class ParquetFormat:
             ]
             end = max(s + c.total_compressed_size for s, c in zip(starts, chunks, strict=True))
             blocks.append((min(starts), end - min(starts)) if group.num_rows else (0, 0))
-        return Layout(blocks, (len(file) - size, size))
+        return ShardRanges(blocks, (len(file) - size, size))
 
     def parse_footer(self, footer: pa.Buffer) -> pq.FileMetaData:
         return pq.ParquetFile(pa.BufferReader(footer)).metadata
@@ -68,7 +68,7 @@ class _Writer:
     def add(self, block: pa.Table) -> None:
         self._writer.write_table(block, row_group_size=len(block))
 
-    def close(self) -> Layout:
+    def close(self) -> ShardRanges:
         with self._file:
             self._writer.close()
         with pa.memory_map(self._path) as file:

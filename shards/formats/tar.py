@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.formats.contract import EncodedBlock, Layout
+from trajfeed.shards.formats.contract import EncodedBlock, ShardRanges
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, from_arrow, wrap_numbers
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.ragged import offsets_of
@@ -79,10 +79,10 @@ class _Writer:
             self._rows += 1
         self._blocks.append((start, self._file.tell() - start))
 
-    def close(self) -> Layout:
+    def close(self) -> ShardRanges:
         with self._file:
             self._file.write(bytes(2 * _RECORD))
-        return Layout(self._blocks, None)
+        return ShardRanges(self._blocks, None)
 
     def _member(self, name: str, data: bytes) -> None:
         member = tarfile.TarInfo(name)

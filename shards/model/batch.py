@@ -95,7 +95,7 @@ class TrajectoryBatch:
 
         Each call starts it afresh, so take it once a row.
         """
-        return np.random.Generator(np.random.Philox(key=int(keys_of(self)[row])))
+        return np.random.Generator(np.random.Philox(key=int(self.random_keys()[row])))
 
     def __contains__(self, name: object) -> bool:
         return name in self._points or name in self._rows
@@ -109,7 +109,7 @@ class TrajectoryBatch:
     def __getitem__(self, key: str | int | slice) -> "Array | Item | TrajectoryBatch":
         """A flat column by name, a trajectory by row, or a batch by a slice of rows."""
         if isinstance(key, str):
-            return public(column_of(self, key))
+            return public(self.column(key))
         if isinstance(key, slice):
             return self.take(np.arange(len(self))[key])
         if np.ndim(key):
@@ -139,14 +139,14 @@ class TrajectoryBatch:
     ) -> "TrajectoryBatch":
         """With point columns added or replaced, each flat with a value for every point."""
         new = _checked({**(columns or {}), **named}, self.num_points, "point", self._rows)
-        return replace(self, points={**self._points, **new})
+        return self.replace(points={**self._points, **new})
 
     def with_trajectory_columns(
         self, columns: Mapping[str, Any] | None = None, /, **named: Any
     ) -> "TrajectoryBatch":
         """With trajectory columns added or replaced, each with a value for every row."""
         new = _checked({**(columns or {}), **named}, len(self), "trajectory", self._points)
-        return replace(self, rows={**self._rows, **new})
+        return self.replace(rows={**self._rows, **new})
 
     def keep_points(self, mask: Any) -> "TrajectoryBatch":
         """With only the points where the flat boolean `mask` is true. Every row stays."""
@@ -156,7 +156,7 @@ class TrajectoryBatch:
                 f"keep_points needs {self.num_points} booleans, one for each point, "
                 f"not {mask.dtype} of shape {mask.shape}."
             )
-        return select_points(self, *kept_points(self.offsets, mask))
+        return self.select_points(*kept_points(self.offsets, mask))
 
     def take(self, rows: Any) -> "TrajectoryBatch":
         """The given rows, by number in any order or by boolean mask, with their index and keys."""
@@ -166,7 +166,7 @@ class TrajectoryBatch:
         starts = self.offsets[:-1][rows]
         offsets = offsets_of(self.offsets[1:][rows] - starts)
         points = points_of_rows(starts, offsets)
-        return assemble(
+        return TrajectoryBatch.from_parts(
             offsets,
             {name: column[points] for name, column in self._points.items()},
             {name: column[rows] for name, column in self._rows.items()},
@@ -178,7 +178,84 @@ class TrajectoryBatch:
 
     def with_keys(self, seed: int, epoch: int = 0) -> "TrajectoryBatch":
         """With the random keys that a stream of this `seed` gives these rows in this `epoch`."""
-        return replace(self, keys=draw_each(key_of(seed, epoch), self.index))
+        return self.replace(keys=draw_each(key_of(seed, epoch), self.index))
+
+    # The contract for transforms, collates and sources. It checks nothing and copies nothing, and
+    # shows a column of strings as `Strings`: codes into a dictionary.
+
+    @classmethod
+    def from_parts(
+        cls,
+        offsets: Ints,
+        points: dict[str, Column],
+        rows: dict[str, Column],
+        index: Ints,
+        valid: Array | None = None,
+        keys: Keys | None = None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> "TrajectoryBatch":
+        """A batch of ready point columns and trajectory columns."""
+        batch = object.__new__(TrajectoryBatch)
+        batch.offsets, batch._points, batch._rows, batch.index = offsets, points, rows, index
+        batch.valid = np.ones(len(index), np.bool_) if valid is None else valid
+        batch._keys, batch._notes = keys, notes or {}
+        return batch
+
+    @property
+    def point_data(self) -> dict[str, Column]:
+        """The point columns by name, as they are held."""
+        return self._points
+
+    @property
+    def trajectory_data(self) -> dict[str, Column]:
+        """The trajectory columns by name, as they are held."""
+        return self._rows
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """What more is known of a column, by its name: a token column's tokenizer, say."""
+        return self._notes
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether the rows have random keys of their own, as those of a stream do."""
+        return self._keys is not None
+
+    def random_keys(self) -> Keys:
+        """Each row's random key. A batch that has none gets fresh ones at every call."""
+        return fresh_keys(len(self)) if self._keys is None else self._keys
+
+    def column(self, name: str) -> Column:
+        """A point or trajectory column as it is held."""
+        column = self._points.get(name)
+        if column is None and (column := self._rows.get(name)) is None:
+            raise missing_column(name, [*self._points, *self._rows])
+        return column
+
+    def replace(
+        self,
+        *,
+        offsets: Ints | None = None,
+        points: dict[str, Column] | None = None,
+        rows: dict[str, Column] | None = None,
+        keys: Keys | None = None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> "TrajectoryBatch":
+        """With the given parts swapped whole."""
+        return self.from_parts(
+            self.offsets if offsets is None else offsets,
+            self._points if points is None else points,
+            self._rows if rows is None else rows,
+            self.index,
+            self.valid,
+            self._keys if keys is None else keys,
+            self._notes if notes is None else notes,
+        )
+
+    def select_points(self, offsets: Ints, points: Ints) -> "TrajectoryBatch":
+        """With the flat positions `points` of every point column, under new `offsets`."""
+        columns = {name: column[points] for name, column in self._points.items()}
+        return self.replace(offsets=offsets, points=columns)
 
 
 class _Sequences(Sequence[Any]):
@@ -194,7 +271,7 @@ class _Sequences(Sequence[Any]):
         batch = self._batch
         span = slice(batch.offsets[:-1][row], batch.offsets[1:][row])
         names = position_columns(batch._points) or ("lon", "lat")
-        columns = [public(column_of(batch, name)[span]) for name in names]
+        columns = [public(batch.column(name)[span]) for name in names]
         return list(columns[0]) if len(columns) == 1 else np.column_stack(columns)
 
 
@@ -210,75 +287,3 @@ def _checked(
                 f"Column {name!r} has {len(column)} values, but needs {size}: one for each {kind}."
             )
     return checked
-
-
-# The functions below are the package's own way in. They check nothing, and show dictionary codes.
-
-
-def assemble(
-    offsets: Ints,
-    points: dict[str, Column],
-    rows: dict[str, Column],
-    index: Ints,
-    valid: Array | None = None,
-    keys: Keys | None = None,
-    notes: Mapping[str, Any] | None = None,
-) -> TrajectoryBatch:
-    """A batch of ready parts. `notes` say more of a column, such as a token column's tokenizer."""
-    batch = object.__new__(TrajectoryBatch)
-    batch.offsets, batch._points, batch._rows, batch.index = offsets, points, rows, index
-    batch.valid = np.ones(len(index), np.bool_) if valid is None else valid
-    batch._keys, batch._notes = keys, notes or {}
-    return batch
-
-
-def replace(
-    batch: TrajectoryBatch,
-    *,
-    offsets: Ints | None = None,
-    points: dict[str, Column] | None = None,
-    rows: dict[str, Column] | None = None,
-    keys: Keys | None = None,
-    notes: Mapping[str, Any] | None = None,
-) -> TrajectoryBatch:
-    """`batch` with the given parts swapped whole."""
-    return assemble(
-        batch.offsets if offsets is None else offsets,
-        batch._points if points is None else points,
-        batch._rows if rows is None else rows,
-        batch.index,
-        batch.valid,
-        batch._keys if keys is None else keys,
-        batch._notes if notes is None else notes,
-    )
-
-
-def select_points(batch: TrajectoryBatch, offsets: Ints, points: Ints) -> TrajectoryBatch:
-    """`batch` with the flat positions `points` of every point column, under new `offsets`."""
-    columns = {name: column[points] for name, column in batch._points.items()}
-    return replace(batch, offsets=offsets, points=columns)
-
-
-def column_of(batch: TrajectoryBatch, name: str) -> Column:
-    """A point or trajectory column as it is held."""
-    column = batch._points.get(name)
-    if column is None and (column := batch._rows.get(name)) is None:
-        raise missing_column(name, [*batch._points, *batch._rows])
-    return column
-
-
-def point_columns_of(batch: TrajectoryBatch) -> dict[str, Column]:
-    return batch._points
-
-
-def trajectory_columns_of(batch: TrajectoryBatch) -> dict[str, Column]:
-    return batch._rows
-
-
-def notes_of(batch: TrajectoryBatch) -> Mapping[str, Any]:
-    return batch._notes
-
-
-def keys_of(batch: TrajectoryBatch) -> Keys:
-    """Each row's random key. A batch that comes from no stream gets fresh ones at every call."""
-    return fresh_keys(len(batch)) if batch._keys is None else batch._keys

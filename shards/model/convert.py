@@ -11,9 +11,6 @@ from trajfeed.shards.errors import DataError
 from trajfeed.shards.model import columns
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
-    assemble,
-    column_of,
-    notes_of,
 )
 from trajfeed.shards.model.columns import NO_TIME, Column, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
@@ -45,7 +42,7 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
         for name in dict.fromkeys(name for item in rows for name in item._values)
     }
     index = [i if item.index is None else item.index for i, item in enumerate(rows)]
-    return assemble(
+    return TrajectoryBatch.from_parts(
         offsets_of(np.array([len(item) for item in rows])),
         points,
         values,
@@ -90,15 +87,15 @@ def join_batches(batches: Sequence[TrajectoryBatch]) -> TrajectoryBatch:
     first = batches[0]
 
     def joined(names: Iterable[str]) -> dict[str, Column]:
-        return {n: columns.concatenate([column_of(b, n) for b in batches]) for n in names}
+        return {n: columns.concatenate([b.column(n) for b in batches]) for n in names}
 
-    return assemble(
+    return TrajectoryBatch.from_parts(
         offsets_of(np.concatenate([batch.lengths for batch in batches])),
         joined(first.point_columns),
         joined(first.trajectory_columns),
         np.concatenate([batch.index for batch in batches]),
         np.concatenate([batch.valid for batch in batches]),
-        notes=notes_of(first),
+        notes=first.notes,
     )
 
 
@@ -110,7 +107,7 @@ def batch_to_table(batch: TrajectoryBatch, times: Collection[str] = ()) -> pa.Ta
     offsets = wrap_numbers(batch.offsets.astype(np.int32))
     arrays = {}
     for name in (*batch.trajectory_columns, *batch.point_columns):
-        array = columns.to_arrow("time" if name in times else name, column_of(batch, name))
+        array = columns.to_arrow("time" if name in times else name, batch.column(name))
         is_list = name in batch.point_columns
         arrays[name] = pa.ListArray.from_arrays(offsets, array) if is_list else array
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
@@ -153,7 +150,9 @@ def table_to_batch(
         points[name] = columns.from_arrow(values, nulls=name in with_nulls)
     if offsets is None:
         raise DataError("The table has no list column, so its rows are not trajectories.")
-    return assemble(offsets, points, rows, np.arange(first, first + table.num_rows))
+    return TrajectoryBatch.from_parts(
+        offsets, points, rows, np.arange(first, first + table.num_rows)
+    )
 
 
 def _point_values(item: Item, name: str) -> Any:

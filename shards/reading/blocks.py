@@ -1,30 +1,30 @@
 """Where a dataset's blocks come from: its shards, or memory."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.catalog.block_table import BlockTable
 from trajfeed.shards.catalog.manifest import Manifest, Shard
 from trajfeed.shards.catalog.versions import naming_damage, read_block_table
 from trajfeed.shards.errors import DataError, NotFoundError
 from trajfeed.shards.formats import FORMATS
 from trajfeed.shards.formats.contract import EncodedBlock
 from trajfeed.shards.formats.foreign import decode_conformed
-from trajfeed.shards.model.batch import TrajectoryBatch, assemble, column_of, notes_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import batch_to_table, table_to_batch
+from trajfeed.shards.model.fit_columns import fit_columns
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
+from trajfeed.shards.reading.samples import Samples, SampleTable
 from trajfeed.shards.storage.background import OneAtATime
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
-from trajfeed.shards.writing.intake import fit_columns
 
 _DECODER_VERSION = 1
 """Part of every cache key. Raise it when the same block would decode to other bytes."""
@@ -36,21 +36,18 @@ _REMOTE_READS_AT_ONCE = 16
 _decoding = OneAtATime()
 
 
-class Blocks(Protocol):
-    table: BlockTable
-    width: int
-    """How many blocks are worth reading at once."""
+class _WholeRows:
+    """A source whose samples are its rows."""
 
-    def read(
+    read: Callable[..., TrajectoryBatch]
+
+    def samples(
         self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
-    ) -> TrajectoryBatch:
-        """One block. `shared` says that other processes of this node want it too."""
-
-    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
-        """One block in stored types, nulls included."""
+    ) -> Samples:
+        return Samples.whole(self.read(block, columns, counters, shared))
 
 
-class StoredBlocks:
+class StoredBlocks(_WholeRows):
     """One split of one version. Every byte is checked against its checksum before it is used."""
 
     def __init__(self, location: Location, manifest: Manifest, split: str, cache: Cache) -> None:
@@ -170,12 +167,12 @@ class StoredBlocks:
         return footer
 
 
-class HeldBlocks:
+class HeldBlocks(_WholeRows):
     """Rows in memory, cut into the blocks that `table` describes."""
 
     width = 1
 
-    def __init__(self, rows: TrajectoryBatch, table: BlockTable) -> None:
+    def __init__(self, rows: TrajectoryBatch, table: SampleTable) -> None:
         self.rows, self.table = rows, table
 
     def read(
@@ -185,11 +182,13 @@ class HeldBlocks:
         offsets = self.rows.offsets[start : end + 1]
         spans = {"point": slice(offsets[0], offsets[-1]), "trajectory": slice(start, end)}
         points, rows = (
-            {c.name: column_of(self.rows, c.name)[span] for c in columns if c.kind == kind}
+            {c.name: self.rows.column(c.name)[span] for c in columns if c.kind == kind}
             for kind, span in spans.items()
         )
         index = np.arange(start, end)
-        return assemble(offsets - offsets[0], points, rows, index, notes=notes_of(self.rows))
+        return TrajectoryBatch.from_parts(
+            offsets - offsets[0], points, rows, index, notes=self.rows.notes
+        )
 
     def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
         return fit_columns(batch_to_table(self.read(block, columns, Counters())), tuple(columns))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.reading.dataset import open_dataset
+from trajfeed.shards.dataset import open_dataset
 from trajfeed.shards.sources.columnar import read_tables
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.rows import Fact, Job, Request

@@ -10,7 +10,7 @@ from trajfeed.shards.catalog.manifest import FORMAT_VERSION, Split
 from trajfeed.shards.catalog.versions import list_versions, read_block_table, read_manifest
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.location import Location
-from trajfeed.shards.writing.survey import Bounds, join_bounds
+from trajfeed.shards.writing.summary import Bounds, join_bounds
 
 
 def describe(

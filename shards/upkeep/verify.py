@@ -17,7 +17,7 @@ from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.checksum import ChecksumError, checksum
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
-from trajfeed.shards.writing.survey import gaps
+from trajfeed.shards.writing.summary import gaps
 
 
 def verify(

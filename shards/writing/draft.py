@@ -29,7 +29,7 @@ from trajfeed.shards.storage.checksum import Extent, checksum
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.split_writer import Target
-from trajfeed.shards.writing.survey import Survey, join_bounds, join_columns
+from trajfeed.shards.writing.summary import SplitSummary, join_bounds, join_columns
 
 
 class Draft:
@@ -81,21 +81,21 @@ class Draft:
                 self._discard()
 
     def publish(
-        self, written: Sequence[Survey], report: Mapping[str, Any] | None = None
+        self, written: Sequence[SplitSummary], report: Mapping[str, Any] | None = None
     ) -> Manifest:
         """Publish the next version: the base, if appending, and then `written` in order."""
-        if not (written := [survey for survey in written if survey.blocks]):
+        if not (written := [summary for summary in written if summary.blocks]):
             raise DataError(
                 f"There are no trajectories to write, so {self._location.name} is unchanged."
             )
         self._check_not_overtaken()
         columns: tuple[ColumnSpec, ...] = self.target.columns
-        for survey in written:
-            columns = join_columns(columns, survey.columns)
+        for summary in written:
+            columns = join_columns(columns, summary.columns)
         splits = dict(self.base.splits) if self.base else {}
-        for number, name in enumerate(dict.fromkeys(survey.split for survey in written)):
-            surveys = [survey for survey in written if survey.split == name]
-            splits[name] = self._extend(splits.get(name), surveys, number)
+        for number, name in enumerate(dict.fromkeys(summary.split for summary in written)):
+            summaries = [summary for summary in written if summary.split == name]
+            splits[name] = self._extend(splits.get(name), summaries, number)
         roots = {shard.root for split in splits.values() for shard in split.shards if shard.root}
         reports = (*(self.base.reports if self.base else ()), *([dict(report)] if report else ()))
         created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -128,14 +128,14 @@ class Draft:
                     "another output, or pass --overwrite to write beside them; none is removed."
                 )
 
-    def _extend(self, base: Split | None, surveys: Sequence[Survey], number: int) -> Split:
+    def _extend(self, base: Split | None, summaries: Sequence[SplitSummary], number: int) -> Split:
         shards, bounds = (list(base.shards), base.bounds) if base else ([], {})
         tables = [read_block_table(self._location, base).to_arrow()] if base else []
-        for survey in surveys:
-            rows = [{**row, "shard": row["shard"] + len(shards)} for row in survey.blocks]
+        for summary in summaries:
+            rows = [{**row, "shard": row["shard"] + len(shards)} for row in summary.blocks]
             tables.append(pa.Table.from_pylist(rows, SCHEMA))
-            shards += survey.shards
-            bounds = join_bounds(bounds, survey.bounds)
+            shards += summary.shards
+            bounds = join_bounds(bounds, summary.bounds)
         table = pa.concat_tables(tables)
         name, data = block_table_name(self.target.build, number), encode_block_table(table)
         BlockTable(data)  # raises what a reader would
@@ -144,8 +144,8 @@ class Draft:
         extent = Extent(0, len(data), checksum(data))
         return Split(trajectories, points, bounds, name, extent, tuple(shards))
 
-    def _check_still_there(self, written: Sequence[Survey]) -> None:
-        shards = [shard for survey in written for shard in survey.shards if not shard.time_unit]
+    def _check_still_there(self, written: Sequence[SplitSummary]) -> None:
+        shards = [shard for summary in written for shard in summary.shards if not shard.time_unit]
         present = list_built_files(self._location) if shards else {}
         for shard in shards:
             if shard.path not in present:

@@ -22,7 +22,7 @@ from trajfeed.shards.sources.files import File
 from trajfeed.shards.storage.address import Address, Url
 from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.settings import WriteSettings
-from trajfeed.shards.writing.survey import Survey
+from trajfeed.shards.writing.summary import SplitSummary
 
 LARGEST_GROUP_POINTS = 4_000_000
 """A stream's default window: a larger block would break its bound on memory."""
@@ -70,7 +70,7 @@ class _Indexer:
     def __init__(
         self, split: str, dataset: Address, columns: Sequence[str] | None, time_unit: str | None
     ) -> None:
-        self._survey = Survey(split)
+        self._summary = SplitSummary(split)
         self._dataset, self._columns = dataset, columns
         self._unit, self._unit_is_given = time_unit, time_unit is not None
         self._filled: set[str] = set()
@@ -84,26 +84,26 @@ class _Indexer:
             if (format := _STARTS.get(data[:4].to_pybytes())) is None:
                 raise DataError(f"{file.name} is not a Parquet or Arrow file. {_USE_BUILD}")
             try:
-                layout = FOREIGN_FORMATS[format].locate(data)
-                assert layout.footer
-                footer = FOREIGN_FORMATS[format].parse_footer(data.slice(*layout.footer))
+                ranges = FOREIGN_FORMATS[format].locate(data)
+                assert ranges.footer
+                footer = FOREIGN_FORMATS[format].parse_footer(data.slice(*ranges.footer))
                 lengths = [
                     self._inspect(format, EncodedBlock(data.slice(offset, size), offset, n, footer))
-                    for n, (offset, size) in enumerate(layout.blocks)
+                    for n, (offset, size) in enumerate(ranges.blocks)
                 ]
             except DataError as error:
                 raise DataError(f"{file.name}: {error}") from None
             except (pa.ArrowException, OSError, EOFError, IndexError) as error:
                 raise DataError(f"{file.name} cannot be indexed: {error}. {_USE_BUILD}") from None
             if any(map(len, lengths)):
-                self._survey.add_shard(local, layout, lengths, path=path, format=format, root=root)
+                self._summary.add_shard(local, ranges, lengths, path=path, format=format, root=root)
 
-    def finish(self, known: set[str]) -> Survey:
-        survey = self._survey
-        survey.columns = tuple(c for c in survey.columns if c.name in self._filled | known)
+    def finish(self, known: set[str]) -> SplitSummary:
+        summary = self._summary
+        summary.columns = tuple(c for c in summary.columns if c.name in self._filled | known)
         unit = self._unit or "us"
-        survey.shards = [dataclasses.replace(shard, time_unit=unit) for shard in survey.shards]
-        return survey
+        summary.shards = [dataclasses.replace(shard, time_unit=unit) for shard in summary.shards]
+        return summary
 
     def _place(self, file: File) -> tuple[str | None, str]:
         """A file inside the dataset's folder needs no root, so the folder can be moved."""
@@ -137,7 +137,7 @@ class _Indexer:
             if not len(table):
                 return np.zeros(0, np.int64)
             table = conform(table, self._time_unit(table))
-            lengths = self._survey.inspect(table)
+            lengths = self._summary.inspect(table)
             points = int(lengths.sum())
         if points > LARGEST_GROUP_POINTS:
             raise DataError(

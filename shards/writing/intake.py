@@ -1,6 +1,5 @@
 """Taking in a program's trajectories: as tables, checked, and all with the same columns."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -9,10 +8,10 @@ import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.columns import TIMESTAMP, from_arrow, to_arrow
 from trajfeed.shards.model.convert import batch_to_table, in_runs, items_to_table
-from trajfeed.shards.model.schema import ColumnSpec, conform, guess_time_unit
-from trajfeed.shards.writing.survey import Survey
+from trajfeed.shards.model.fit_columns import fit_columns
+from trajfeed.shards.model.schema import conform, guess_time_unit
+from trajfeed.shards.writing.summary import SplitSummary
 
 _PIECE_BYTES = 16_000_000
 _BYTES_A_TABLE = 4000
@@ -27,16 +26,16 @@ def tables_of(items: Any) -> Iterator[tuple[pa.Table, str]]:
         yield table, unit or "us"
 
 
-def admit(table: pa.Table, survey: Survey, time_unit: str) -> pa.Table:
-    """`table` as it is stored beside the rows that `survey` has seen."""
-    table = fit_columns(conform(table, time_unit), survey.columns)
-    lengths = survey.inspect(table)
+def admit(table: pa.Table, summary: SplitSummary, time_unit: str) -> pa.Table:
+    """`table` as it is stored beside the rows that `summary` has seen."""
+    table = fit_columns(conform(table, time_unit), summary.columns)
+    lengths = summary.inspect(table)
     if not lengths.all():
         raise DataError(
-            f"Trajectory {survey.admitted + int(lengths.argmin())} (counting from 0) has no "
+            f"Trajectory {summary.admitted + int(lengths.argmin())} (counting from 0) has no "
             "points. Leave empty ones out, or use build, which drops and counts them."
         )
-    survey.admitted += len(table)
+    summary.admitted += len(table)
     return table
 
 
@@ -88,44 +87,3 @@ def _coalesced(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 def _is_arrow(item: object) -> bool:
     """An Arrow table or record batch, or a pandas or Polars table."""
     return hasattr(item, "__arrow_c_stream__") and len(getattr(item, "shape", ())) == 2
-
-
-def fit_columns(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
-    """`table` with the columns of the rows before it, as far as that loses nothing.
-
-    Whatever still differs is left for the survey to report.
-    """
-    if not columns or table.schema.equals(pa.schema([column.field for column in columns])):
-        return table
-    fitted = {}
-    for column in columns:
-        if column.name in table.column_names:
-            fitted[column.name] = _cast(table[column.name].combine_chunks(), column)
-        elif column.name == "time" or column.kind == "trajectory":
-            fitted[column.name] = pa.nulls(len(table), column.field.type)
-    return conform(
-        pa.table({**fitted, **{n: table[n] for n in table.column_names if n not in fitted}})
-    )
-
-
-def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
-    is_list = pa.types.is_list(array.type)
-    values = array.flatten() if is_list else array
-    if is_list != (column.kind == "point"):
-        return array
-    target = column.field.type.value_type if is_list else column.field.type
-    if values.type == pa.int64() and target == TIMESTAMP:  # as a batch holds it
-        values = to_arrow("time", from_arrow(values))
-        return pa.ListArray.from_arrays(array.offsets, values) if is_list else values
-    numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in (values.type, target))
-    if values.type == target or not (numbers or values.null_count == len(values)):
-        return array
-    with contextlib.suppress(pa.ArrowException):
-        if numbers:  # in memory, NaN stands for a null integer
-            values = pa.array(values.to_numpy(zero_copy_only=False), from_pandas=True)
-            if not (cast := values.cast(target)).cast(values.type).equals(values):
-                return array
-        else:
-            cast = pa.nulls(len(values), target)
-        return pa.ListArray.from_arrays(array.offsets, cast) if is_list else cast
-    return array

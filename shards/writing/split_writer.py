@@ -21,7 +21,7 @@ from trajfeed.shards.units import parse_size
 from trajfeed.shards.writing.intake import admit
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.shuffle import Shuffle
-from trajfeed.shards.writing.survey import Survey, lengths_of
+from trajfeed.shards.writing.summary import SplitSummary, lengths_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SplitWriter:
             raise UsageError(f"A split needs a name, such as 'train', not {split!r}.")
         self._location, self._settings, self._progress = target.location, target.settings, progress
         self._stem = shard_stem(split, target.build)
-        self._survey = Survey(split, target.columns)
+        self._summary = SplitSummary(split, target.columns)
         self._shuffle = Shuffle(self._settings.seed, parse_size(self._settings.memory_limit))
         self._written = 0
         self._pending: list[pa.Table] = []
@@ -52,17 +52,17 @@ class SplitWriter:
     def add(self, table: pa.Table, time_unit: str = "us") -> None:
         if not len(table):
             return
-        table = admit(table, self._survey, time_unit)
+        table = admit(table, self._summary, time_unit)
         (self._shuffle.add if self._settings.shuffle else self._cut)(table)
 
-    def finish(self) -> Survey:
+    def finish(self) -> SplitSummary:
         for table in self._shuffle.drain():
             self._cut(table)
-            stage = f"Writing {self._survey.split}"
-            self._progress(stage, self._written, self._survey.admitted)
+            stage = f"Writing {self._summary.split}"
+            self._progress(stage, self._written, self._summary.admitted)
         self._write_block()
         self._close_shard()
-        return self._survey
+        return self._summary
 
     def _cut(self, table: pa.Table) -> None:
         offsets, start = offsets_of(lengths_of(table)), 0
@@ -85,9 +85,9 @@ class SplitWriter:
             return
         block = pa.concat_tables(self._pending).combine_chunks()
         self._pending, self._pending_points = [], 0
-        name = f"{self._stem}-{len(self._survey.shards):05d}.{self._settings.format}"
+        name = f"{self._stem}-{len(self._summary.shards):05d}.{self._settings.format}"
         with self._location.explaining("write", name):
-            self._shard = self._shard or _OpenShard(self._location, name, self._survey.columns)
+            self._shard = self._shard or _OpenShard(self._location, name, self._summary.columns)
             self._shard.add(block)
         self._written += len(block)
         if self._shard.points >= self._settings.shard_points:
@@ -97,7 +97,7 @@ class SplitWriter:
         shard, self._shard = self._shard, None
         if shard:
             with self._location.explaining("write", shard.name):
-                shard.close(self._survey)
+                shard.close(self._summary)
 
 
 class _OpenShard:
@@ -118,9 +118,9 @@ class _OpenShard:
         self._lengths.append(lengths_of(block))
         self.points += int(self._lengths[-1].sum())
 
-    def close(self, survey: Survey) -> None:
-        layout = self._writer.close()
-        survey.add_shard(self._scratch, layout, self._lengths, path=self.name, format=self._format)
+    def close(self, summary: SplitSummary) -> None:
+        ranges = self._writer.close()
+        summary.add_shard(self._scratch, ranges, self._lengths, path=self.name, format=self._format)
         if self._folder:
             with self._folder:
                 self._location.upload(self._scratch, self.name)

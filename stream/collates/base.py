@@ -34,7 +34,7 @@ class Collate:
             self.reads = self.transform.reads.union(reads, self.columns)
 
     def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> TensorBatch:
-        return self._collate(self.transform._apply(batch_of(batch)))
+        return self._collate(self.transform.apply(batch_of(batch)))
 
     def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
         raise NotImplementedError

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of, trajectory_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Strings
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.collates.base import Collate, Names, tensor_batch
@@ -28,10 +28,10 @@ class _ColumnsCollate(Collate):
         self.dtype = None if dtype is None else _float_type(dtype)
 
     def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:
-        points = point_columns_of(batch)
+        points = batch.point_data
         if self.reads is not None or any(name in points for name in self.columns):
             return self.columns
-        stored = {**points, **trajectory_columns_of(batch)}
+        stored = {**points, **batch.trajectory_data}
         numeric = (name for name, column in stored.items() if not isinstance(column, Strings))
         return tuple(dict.fromkeys((*numeric, *self.columns)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, column_of, notes_of, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Strings
 from trajfeed.stream.tokenizers.base import Tokenizer
 
@@ -60,8 +60,8 @@ class Padding:
 
     def _column(self, name: str) -> Any:
         batch = self._batch
-        column = column_of(batch, name)
-        if name not in point_columns_of(batch):
+        column = batch.column(name)
+        if name not in batch.point_data:
             return unpadded(batch, name)
         if isinstance(column, Strings):
             strings = column.tolist()
@@ -72,11 +72,11 @@ class Padding:
 
 def unpadded(batch: TrajectoryBatch, name: str) -> Any:
     """A copy of a column: an array of numbers, or a list of strings."""
-    column = column_of(batch, name)
+    column = batch.column(name)
     return column.tolist() if isinstance(column, Strings) else column.copy()
 
 
 def tokenizer_of(batch: TrajectoryBatch, name: str) -> Tokenizer | None:
     """The tokenizer that made the column `name`, if it has special tokens to pad with."""
-    note = notes_of(batch).get(name)
-    return note if isinstance(note, Tokenizer) and note._specials else None
+    note = batch.notes.get(name)
+    return note if isinstance(note, Tokenizer) and note.specials else None

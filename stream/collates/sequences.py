@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.stream.collates.base import IGNORED, Collate, Names, tensor_batch
 from trajfeed.stream.collates.padding import Padding
 from trajfeed.stream.collates.tensor_batch import TensorBatch
@@ -26,7 +26,7 @@ class _TokenCollate(Collate):
         self, tokenizer: Tokenizer, columns: Names, transform: Steps, reads: Iterable[str] = ()
     ) -> None:
         self.tokenizer = checked_tokenizer(tokenizer)
-        if not tokenizer._specials:
+        if not tokenizer.specials:
             raise UsageError(
                 f"{type(self).__name__} pads with the tokenizer's 'pad', so it needs one that was "
                 "not built with specials=False."
@@ -35,8 +35,8 @@ class _TokenCollate(Collate):
         self._tokenize = Tokenize(tokenizer)
 
     def _tokenized(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        batch = self._tokenize._unless_done(batch)
-        if "token" not in point_columns_of(batch):
+        batch = self._tokenize.unless_done(batch)
+        if "token" not in batch.point_data:
             raise UsageError(
                 f"{type(self).__name__} needs a token for each point, but {self.tokenizer!r} is "
                 "of a trajectory column. Build one on the locations."
@@ -65,7 +65,7 @@ class TulerCollate(_TokenCollate):
         self.users = users
 
     def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
-        if self.users._per_point(batch):
+        if self.users.is_per_point(batch):
             raise UsageError(
                 f"users is a vocabulary of the point column {self.users.column!r}. Make it with "
                 "column='entity_id', specials=False."
@@ -73,7 +73,7 @@ class TulerCollate(_TokenCollate):
         batch = self._tokenized(batch)
         padding = Padding(batch)
         src = padding.pad_tokens(batch["token"], self.tokenizer)
-        fields = {"src": src, "labels": self.users._encode(batch)[0]}
+        fields = {"src": src, "labels": self.users.encode(batch)[0]}
         return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
 
 
@@ -100,8 +100,8 @@ class MaskedCollate(_TokenCollate):
 
     def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
         batch = self._tokenized(batch)
-        if "masked" not in point_columns_of(batch):
-            batch = self._mask._apply(batch)
+        if "masked" not in batch.point_data:
+            batch = self._mask.apply(batch)
         tokens = batch["token"]
         masked = numbers_of(batch, "masked", "MaskedCollate").astype(np.bool_, copy=False)
         padding = Padding(batch, self.add_bos, self.add_eos)

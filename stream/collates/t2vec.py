@@ -3,16 +3,16 @@
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, keys_of, point_columns_of, replace
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, fold
+from trajfeed.shards.model.positions import positions
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.collates.base import Collate, Names, tensor_batch
 from trajfeed.stream.collates.padding import Padding, unpadded
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.tokenizers.grid_tokenizer import GridTokenizer
-from trajfeed.stream.tokenizers.positions import positions
 from trajfeed.stream.tokenizers.runs import NO_VALUE
 from trajfeed.stream.transforms.base import AFTER_BUILT_IN, DISTORT, DOWNSAMPLE, FIRST_VIEW
 from trajfeed.stream.transforms.chain import Steps
@@ -60,27 +60,27 @@ class T2VecCollate(Collate):
         tokenizer, by_cell = self.tokenizer, self._tokenize.collapse == "cell"
         planar, pad = tokenizer.grid.planar, tokenizer.pad
         _, x, y = positions(batch, "T2VecCollate", planar)
-        tokens, runs = tokenizer._encode_points(x, y, by_cell)
+        tokens, runs = tokenizer.encode_points(x, y, by_cell)
         target, _ = _rows(batch.offsets, None, tokens, runs, tokenizer.bos, tokenizer.eos, pad)
 
-        if any(name == "token" or name in point_columns_of(batch) for name in self.columns):
-            noisy = self._tokenize(self._distort._apply(self._downsample(batch), planar))
+        if any(name == "token" or name in batch.point_data for name in self.columns):
+            noisy = self._tokenize(self._distort.apply(self._downsample(batch), planar))
             padding = Padding(noisy)
             fields = {"src": padding.pad_tokens(noisy["token"], tokenizer), "target": target}
             return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
 
         # The same result, but only the points that move are gathered and looked up again.
-        offsets, kept, moved, x, y = _perturb(batch.offsets, keys_of(batch), x, y, planar)
-        _put(moved, tokens, runs, *tokenizer._encode_points(x, y, by_cell))
+        offsets, kept, moved, x, y = _perturb(batch.offsets, batch.random_keys(), x, y, planar)
+        _put(moved, tokens, runs, *tokenizer.encode_points(x, y, by_cell))
         src, lengths = _rows(offsets, kept, tokens, runs, _NONE, _NONE, pad)
         passed = {name: unpadded(batch, name) for name in self.columns}
         return tensor_batch(batch, lengths, {"src": src, "target": target}, passed)
 
 
 def _repeated(batch: TrajectoryBatch, views: int) -> TrajectoryBatch:
-    keys = keys_of(batch)
+    keys = batch.random_keys()
     keys = np.concatenate([keys, *(fold(keys, FIRST_VIEW + view) for view in range(1, views))])
-    return replace(batch.take(np.tile(np.arange(len(batch)), views)), keys=keys)
+    return batch.take(np.tile(np.arange(len(batch)), views)).replace(keys=keys)
 
 
 @kernel

@@ -10,7 +10,7 @@ from trajfeed.shards.storage.background import Background
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.feed.gather import Gatherer
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.course import Course, Leg, Window
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan, Window
 from trajfeed.stream.plan.window import Arrangement, arrange
 
 
@@ -24,12 +24,12 @@ class Feeder:
         self._worker, self._workers = worker, workers
         self._background = Background(pipeline.blocks.width)
         self._blocks: dict[int, Future[TrajectoryBatch]] = {}
-        self._course: Course | None = None
+        self._course: RankPlan | None = None
         self._open: tuple[tuple[int, int], Arrangement, Gatherer] | None = None
 
-    def batch(self, leg: Leg, step: int) -> Any:
+    def batch(self, leg: Assignment, step: int) -> Any:
         if self._course is None or self._course.leg != leg:
-            self._course, self._open = Course(self._pipeline.planner, leg), None
+            self._course, self._open = RankPlan(self._pipeline.planner, leg), None
         name, number, pieces = self._course.locate(step)
         if self._open is None or self._open[0] != name:
             self._open = None  # frees the old window before the new one is waited for
@@ -46,7 +46,7 @@ class Feeder:
         self._blocks, self._open = {}, None
 
     def _enter(
-        self, course: Course, name: tuple[int, int], step: int
+        self, course: RankPlan, name: tuple[int, int], step: int
     ) -> tuple[Arrangement, Gatherer]:
         window, planner = course.window(name), self._pipeline.planner
         is_first = not self._blocks

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from trajfeed.shards.model.batch import TrajectoryBatch, assemble, column_of, notes_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import (
     Array,
     Column,
@@ -37,13 +37,13 @@ class Gatherer:
         self._offsets = offsets_of(np.concatenate([block.lengths for block in blocks])[rows])
         self._index = np.concatenate([block.index for block in blocks])[rows]
         self._keys = draw_each(key, self._index)
-        self._notes = notes_of(first)
+        self._notes = first.notes
         self._points = {
-            name: _Scattered([column_of(block, name) for block in blocks])
+            name: _Scattered([block.column(name) for block in blocks])
             for name in first.point_columns
         }
         self._rows = {
-            name: concatenate([column_of(block, name) for block in blocks])[rows]
+            name: concatenate([block.column(name) for block in blocks])[rows]
             for name in first.trajectory_columns
         }
 
@@ -51,7 +51,7 @@ class Gatherer:
         """A batch that owns its arrays, so that keeping it does not keep the window."""
         offsets = self._offsets[start : end + 1] - self._offsets[start]
         homes, starts, rows = self._homes[start:end], self._starts[start:end], np.arange(start, end)
-        return assemble(
+        return TrajectoryBatch.from_parts(
             offsets,
             {name: column.gather(homes, starts, offsets) for name, column in self._points.items()},
             {name: column[rows] for name, column in self._rows.items()},

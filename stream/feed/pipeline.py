@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trajfeed.shards.dataset import Dataset, choose_columns
 from trajfeed.shards.errors import MissingColumnError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import table_to_batch
 from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.model.schema import TYPES, ColumnSpec
-from trajfeed.shards.reading.dataset import Dataset, blocks_of, choose_columns, columns_of
 from trajfeed.stream.collates.base import Collate
 from trajfeed.stream.feed.gather import Gatherer
 from trajfeed.stream.plan.batching import Batching
@@ -33,14 +33,14 @@ class Pipeline:
         if not callable(collate) or isinstance(collate, type):
             raise UsageError(f"collate must be a function or, say, PadCollate(), not {collate!r}.")
         self.dataset = dataset
-        self.blocks = blocks_of(dataset)
+        self.blocks = dataset.source
         self.planner = Planner(self.blocks.table, batching)
         self._chain, self._collate = Chain(transform), collate
         first = collate.transform.transforms if isinstance(collate, Collate) else ()
         self.is_built_in = all(map(is_built_in, [*self._chain.transforms, *first, collate]))
         self.has_built_in_collate = is_built_in(collate)
         self._reads = columns_read(self._chain, collate)
-        stored = columns_of(dataset)
+        stored = dataset.schema
         wanted = self._reads and [column.name for column in stored if column.name in self._reads]
         self.columns = choose_columns(stored, wanted)
 
@@ -48,7 +48,7 @@ class Pipeline:
         try:
             return self._collate(self._chain(batch))
         except MissingColumnError as error:
-            if len(self.columns) < len(stored := columns_of(self.dataset)):
+            if len(self.columns) < len(stored := self.dataset.schema):
                 names = ", ".join(column.name for column in stored)
                 error.args = (f"{error} (Not all were decoded. The dataset has: {names}.)",)
             raise

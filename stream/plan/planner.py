@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from trajfeed.shards.catalog.block_table import BlockTable
+from trajfeed.shards.reading.samples import SampleTable
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.run import Run
+from trajfeed.stream.plan.order import EpochOrder
 from trajfeed.stream.plan.schedule import ONE_BATCH, EqualCaps, EqualCosts, OneWindow, Schedule
 
 PLAN_VERSION = 1
@@ -16,7 +16,7 @@ PLAN_VERSION = 1
 class Planner:
     """Keeps a few numbers a block. `caps` and `weights` (a row's cost) go by length bin."""
 
-    def __init__(self, table: BlockTable, batching: Batching) -> None:
+    def __init__(self, table: SampleTable, batching: Batching) -> None:
         self.table = table
         self.caps = batching.caps(table.histogram)
         # The caps say all that `planned_length` did, and a lambda could not go to a worker.
@@ -34,8 +34,8 @@ class Planner:
             self._schedules[world_size] = self._schedule(world_size)
         return self._schedules[world_size]
 
-    def run(self, epoch: int) -> Run:
-        return Run(self._costs, self.batching.seed if self.batching.shuffle else None, epoch)
+    def run(self, epoch: int) -> EpochOrder:
+        return EpochOrder(self._costs, self.batching.seed if self.batching.shuffle else None, epoch)
 
     def _schedule(self, ranks: int) -> Schedule:
         cost, points = int(self._costs.sum()), int(self.table.points.sum())

@@ -26,7 +26,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Redeal:
+class Reshard:
     """The unused batches of one leg, listed rank after rank and dealt to the next leg's ranks.
 
     There are a few more slots than batches, so that all ranks get the same number, and a batch
@@ -53,11 +53,11 @@ class Redeal:
         return batch // left, self.done + batch % left, slot - first, end - first
 
 
-def redeals(steps: int, past: History, world_size: int) -> list[Redeal]:
+def reshards(steps: int, past: History, world_size: int) -> list[Reshard]:
     """One for each finished leg, the first of which had `steps` steps."""
     found = []
     later = [*(ranks for ranks, _ in past[1:]), world_size]
     for (old_ranks, done), ranks in zip(past, later, strict=False):
-        found.append(Redeal(old_ranks, steps, done, ranks))
+        found.append(Reshard(old_ranks, steps, done, ranks))
         steps = found[-1].steps
     return found

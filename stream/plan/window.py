@@ -11,8 +11,8 @@ from trajfeed.shards.catalog.histogram import bins_of
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.keys import draw_each
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.stream.plan.order import ROW_ORDER, WINDOW_ORDER, EpochOrder, Piece
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.plan.run import ROW_ORDER, WINDOW_ORDER, Piece, Run
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,11 @@ class Arrangement:
 
 
 def arrange(
-    planner: Planner, run: Run, pieces: Sequence[Piece], lengths: Sequence[Ints], batches: int
+    planner: Planner,
+    run: EpochOrder,
+    pieces: Sequence[Piece],
+    lengths: Sequence[Ints],
+    batches: int,
 ) -> Arrangement:
     """Make `batches` batches of `pieces`, given the `lengths` of all rows of their blocks."""
     firsts = offsets_of(planner.table.rows[[piece.block for piece in pieces]])
@@ -60,7 +64,7 @@ def arrange(
     return Arrangement(rows, _halve_until(cuts, batches))
 
 
-def _choose(planner: Planner, run: Run, piece: Piece, lengths: Ints) -> Ints:
+def _choose(planner: Planner, run: EpochOrder, piece: Piece, lengths: Ints) -> Ints:
     if piece.whole:  # the window is shuffled anyway, so only a cut needs the block's own order
         return np.arange(len(lengths))
     order = run.order(len(lengths), ROW_ORDER, piece.block)

@@ -1,5 +1,6 @@
 """What both tokenizers share: special tokens, single sequences, saving and loading."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -9,8 +10,8 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.saved import Options, checksum, load_json, save_json
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.tokenizers.saved import Options, checksum, load_json, save_json
 
 SPECIALS = ("bos", "eos", "unk", "mask", "pad")
 
@@ -23,11 +24,16 @@ class Tokenizer:
     _specials: dict[str, int]
     _size: int
     _kind: ClassVar[str]
-    _collapse: ClassVar[str | None]
+    default_collapse: ClassVar[str | None]
 
     def __len__(self) -> int:
         """The number of ids, special ones included: the size of an embedding table."""
         return self._size
+
+    @property
+    def specials(self) -> Mapping[str, int]:
+        """The id of each special token, by its name."""
+        return self._specials
 
     @property
     def bos(self) -> int:
@@ -76,11 +82,11 @@ class Tokenizer:
     def _digest(self) -> str:
         return checksum(self._content())
 
-    def _encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
+    def encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
         """New arrays: the tokens, and what runs are found by, which is `cells` or the tokens."""
         raise NotImplementedError
 
-    def _per_point(self, batch: TrajectoryBatch) -> bool:
+    def is_per_point(self, batch: TrajectoryBatch) -> bool:
         return True
 
     def _content(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev, polynomial
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.stream.tokenizers.positions import (
+from trajfeed.shards.model.positions import (
     MERCATOR_RADIUS,
     UNITS_PER_DEGREE,
     latitude,

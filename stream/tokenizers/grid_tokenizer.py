@@ -12,9 +12,11 @@ from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.convert import as_batch
+from trajfeed.shards.model.positions import POSITIONS, positions
 from trajfeed.shards.model.trajectory import Item, Trajectory
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.passes import datasets_in, one_pass
 from trajfeed.stream.tokenizers.base import (
     SPECIALS,
     Tokenizer,
@@ -24,8 +26,6 @@ from trajfeed.stream.tokenizers.base import (
 )
 from trajfeed.stream.tokenizers.cell_table import CellTable
 from trajfeed.stream.tokenizers.grid import Grid, checked_cell_size
-from trajfeed.stream.tokenizers.passes import datasets_in, one_pass
-from trajfeed.stream.tokenizers.positions import POSITIONS, positions
 from trajfeed.stream.tokenizers.runs import run_starts
 
 _MOST_TOKENS = 100_000_000
@@ -39,7 +39,7 @@ class GridTokenizer(Tokenizer):
     "nearest": then it gives the token whose centre is closest to its cell's.
     """
 
-    _kind, _collapse = "GridTokenizer", "cell"
+    _kind, default_collapse = "GridTokenizer", "cell"
 
     def __init__(self, grid: Grid, cells: Any, *, counts: Any = None, cold: str = "unk") -> None:
         if not isinstance(grid, Grid):
@@ -122,7 +122,7 @@ class GridTokenizer(Tokenizer):
         if not isinstance(trajectory, Item):
             trajectory = Trajectory(trajectory, planar=self.grid.planar)
         batch = as_batch([trajectory])
-        tokens, cells = self._encode(batch, cells=True)
+        tokens, cells = self.encode(batch, cells=True)
         tokens = tokens[run_starts(batch.offsets, cells)[1]]
         return self._sequence(tokens, add_bos, add_eos, max_length, return_as)
 
@@ -155,10 +155,10 @@ class GridTokenizer(Tokenizer):
     def _table(self) -> CellTable:
         return CellTable(self.grid, self.cells, self.unk, self.cold == "nearest")
 
-    def _encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
-        return self._encode_points(*positions(batch, "GridTokenizer", self.grid.planar)[1:], cells)
+    def encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
+        return self.encode_points(*positions(batch, "GridTokenizer", self.grid.planar)[1:], cells)
 
-    def _encode_points(self, x: Array, y: Array, cells: bool) -> tuple[Ints, Ints]:
+    def encode_points(self, x: Array, y: Array, cells: bool) -> tuple[Ints, Ints]:
         located = self.grid._locate(x, y)
         tokens = self._table.tokens(located)
         return tokens, located if cells else tokens

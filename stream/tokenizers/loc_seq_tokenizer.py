@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, column_of, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import (
     Column,
     Dictionary,
@@ -25,6 +25,7 @@ from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.trajectory import Item
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.passes import one_pass
 from trajfeed.stream.tokenizers.base import (
     SPECIALS,
     Tokenizer,
@@ -33,7 +34,6 @@ from trajfeed.stream.tokenizers.base import (
     commonest,
 )
 from trajfeed.stream.tokenizers.id_table import as_text, id_pairs
-from trajfeed.stream.tokenizers.passes import one_pass
 
 _UNKNOWN = -1
 _MOST_IDS = 100_000_000
@@ -49,7 +49,7 @@ class LocSeqTokenizer(Tokenizer):
     `locations[token]` is a token's location, or None.
     """
 
-    _kind, _collapse = "LocSeqTokenizer", None
+    _kind, default_collapse = "LocSeqTokenizer", None
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class LocSeqTokenizer(Tokenizer):
             )
         totals: dict[str | None, int] = {}
         for batch in one_pass(data, [_checked_column(column)], progress):
-            encoded = _strings(column_of(batch, column)).to_arrow()
+            encoded = _strings(batch.column(column)).to_arrow()
             encoded = encoded.dictionary_encode(null_encoding="encode")  # by first appearance
             found = np.bincount(view_numbers(encoded.indices)).tolist()
             for value, count in zip(encoded.dictionary.to_pylist(), found, strict=True):
@@ -139,7 +139,7 @@ class LocSeqTokenizer(Tokenizer):
         if isinstance(seq, TrajectoryBatch):
             raise UsageError("Expected one sequence. For a batch, use Tokenize(tokenizer).")
         if isinstance(seq, Item):
-            tokens = self._encode(as_batch([seq]))[0]
+            tokens = self.encode(as_batch([seq]))[0]
         elif isinstance(seq, str) or not isinstance(seq, Iterable):
             raise UsageError(f"Expected a list of locations, not {seq!r}. For one, use loc2idx().")
         else:
@@ -196,12 +196,14 @@ class LocSeqTokenizer(Tokenizer):
             tokens[view_numbers(places.is_null())] = unknown
         return tokens
 
-    def _encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
-        column = _strings(column_of(batch, self.column))
+    def encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
+        column = _strings(batch.column(self.column))
         tokens = column.dictionary.derive(self, self._lookup).take(column.codes)
         if not self._specials and tokens.min(initial=0) == _UNKNOWN:
             at = int(tokens.argmin())
-            row = np.searchsorted(batch.offsets, at, "right") - 1 if self._per_point(batch) else at
+            row = (
+                np.searchsorted(batch.offsets, at, "right") - 1 if self.is_per_point(batch) else at
+            )
             place = f" of trajectory {batch.index[row]}"
             raise self._unknown(column[at : at + 1].tolist()[0], place)
         if not cells:
@@ -210,8 +212,8 @@ class LocSeqTokenizer(Tokenizer):
         distinct = column.to_arrow().dictionary_encode(null_encoding="encode").indices
         return tokens, view_numbers(distinct).astype(np.int64)
 
-    def _per_point(self, batch: TrajectoryBatch) -> bool:
-        return self.column in point_columns_of(batch)
+    def is_per_point(self, batch: TrajectoryBatch) -> bool:
+        return self.column in batch.point_data
 
     def _unknown(self, value: object, place: str) -> DataError:
         return DataError(

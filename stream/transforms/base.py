@@ -3,10 +3,11 @@
 import math
 import numbers
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
+from trajfeed.legacy import link_old_method
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, keys_of, replace
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import as_batch
 from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.model.trajectory import Item
@@ -20,19 +21,38 @@ FIRST_VIEW = 64
 
 
 class Transform:
-    """A built-in transform. It implements `_apply`, and never writes to its input.
+    """A step from a `TrajectoryBatch` to a new one. Write `apply`, and declare what you can.
 
-    `reads` names the columns whose values it may look at, or is None for all of them. Columns that
-    it only keeps aligned do not count.
+    `reads` names the columns whose values it may look at, so that a stream decodes no others; None
+    stands for all. Columns that it only keeps aligned do not count. `independent` says that a row's
+    result does not depend on the other rows of its batch, and that `apply` may run on several
+    threads at once; a stream then runs it on many batches in one call.
+
+    A subclass that overrides `apply` or `__call__` must declare again: it inherits neither.
+
+    After each step, a chain checks the rows and gives them new random keys. A class that sees to
+    both itself says so with `class Mine(Transform, trusted=True)`, which is not inherited.
     """
 
-    reads: frozenset[str] | None = frozenset()
+    reads: frozenset[str] | None = None
+    independent: bool = False
+    trusted: ClassVar[bool] = False
+
+    def __init_subclass__(cls, trusted: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.trusted = trusted
+        link_old_method(cls, "apply", "_apply")
 
     def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> TrajectoryBatch:
-        return self._apply(batch_of(batch))
+        return self.apply(batch_of(batch))
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        """Every row of `batch`, changed, with at least one point. It never writes to `batch`."""
         raise NotImplementedError
+
+    def longest(self, length: int | None) -> int | None:
+        """The most points that a row of at most `length` can have afterwards. None is no bound."""
+        return None
 
     def __repr__(self) -> str:
         return describe(self)
@@ -55,13 +75,9 @@ def describe(step: object) -> str:
     return f"{type(step).__name__}({', '.join(settings)})"
 
 
-def has_keys(batch: TrajectoryBatch) -> bool:
-    return batch._keys is not None
-
-
 def fold_keys(batch: TrajectoryBatch, number: int) -> TrajectoryBatch:
     """`batch` with other keys. One without any stays so, and draws afresh at every use."""
-    return replace(batch, keys=fold(keys_of(batch), number)) if has_keys(batch) else batch
+    return batch.replace(keys=fold(batch.random_keys(), number)) if batch.has_keys else batch
 
 
 def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch]:
@@ -71,7 +87,7 @@ def spend_keys(batch: TrajectoryBatch, kind: int) -> tuple[Keys, TrajectoryBatch
     the same as the chain `[a, b]`, wherever the calls are made. Counter 0 of a key draws the row's
     rate, counter 1 anything else that is drawn once a row, and the rest are for its points.
     """
-    return fold(keys_of(batch), kind), fold_keys(batch, AFTER_BUILT_IN)
+    return fold(batch.random_keys(), kind), fold_keys(batch, AFTER_BUILT_IN)
 
 
 def choice(name: str, value: Choice, *allowed: object) -> Choice:

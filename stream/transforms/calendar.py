@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.stream.transforms.base import Transform
@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_SPAN, _LAST_SPAN = -1996, 8145  # within the years 1 to 9999, which datetime has
 
 
-class Calendar(Transform):
+class Calendar(Transform, trusted=True):
     """Adds `hour`, `weekday` (Monday is 0) and `minute` of the day (0 to 1439), as int64.
 
     They are local to `timezone`, a name such as "Europe/Lisbon" or "UTC", summer time included.
@@ -42,11 +42,11 @@ class Calendar(Transform):
                 "'UTC'. On a system with no zone database, pip install tzdata."
             )
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         times = numbers_of(batch, "time", "Calendar")
         spans = [_changes(self.timezone, span) for span in _spans(times).tolist()]
         starts, shifts = np.array([change for span in spans for change in span] or [(0, 0)]).T
-        per_point = "time" in point_columns_of(batch)
+        per_point = "time" in batch.point_data
         columns = _local(times, starts.copy(), shifts.copy())
         for name, values in zip(("hour", "weekday", "minute"), columns, strict=True):
             batch = with_column(batch, name, values, per_point=per_point)

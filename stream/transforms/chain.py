@@ -8,20 +8,14 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
-    assemble,
-    keys_of,
-    notes_of,
-    point_columns_of,
-    replace,
-    trajectory_columns_of,
 )
-from trajfeed.stream.transforms.base import AFTER_FUNCTION, Transform, fold_keys, has_keys
+from trajfeed.stream.transforms.base import AFTER_FUNCTION, Transform, fold_keys
 
 Step: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
 Steps: TypeAlias = "Step | Iterable[Steps] | None"
 
 
-class Chain(Transform):
+class Chain(Transform, trusted=True):
     """None, one transform or a list of them, as one transform.
 
     No two steps draw alike: each random built-in hands on new keys, and the chain does so for a
@@ -33,7 +27,7 @@ class Chain(Transform):
         self.reads = columns_read(*self.transforms)
         self._trusted = [is_built_in(step) for step in self.transforms]
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         for step, trusted in zip(self.transforms, self._trusted, strict=True):
             batch = step(batch) if trusted else _run_checked(step, batch)
         return batch
@@ -90,7 +84,7 @@ def _flat(transforms: Steps) -> tuple[Step, ...]:
 
 
 def _run_checked(step: Step, batch: TrajectoryBatch) -> TrajectoryBatch:
-    batch = replace(batch, keys=keys_of(batch))
+    batch = batch.replace(keys=batch.random_keys())
     result = step(batch)
     name = getattr(step, "__name__", type(step).__name__)
     if not isinstance(result, TrajectoryBatch):
@@ -99,12 +93,12 @@ def _run_checked(step: Step, batch: TrajectoryBatch) -> TrajectoryBatch:
             "Return batch.with_columns(...) or batch.keep_points(...), say; a function that "
             "makes tensors goes in collate=."
         )
-    if len(result) == len(batch) and not has_keys(result):  # made from scratch, row for row
-        points, rows = point_columns_of(result), trajectory_columns_of(result)
-        notes = {name: note for name, note in notes_of(batch).items() if name in result}
-        notes.update(notes_of(result))
-        result = assemble(
-            result.offsets, points, rows, batch.index, batch.valid, keys_of(batch), notes
+    if len(result) == len(batch) and not result.has_keys:  # made from scratch, row for row
+        points, rows = result.point_data, result.trajectory_data
+        notes = {name: note for name, note in batch.notes.items() if name in result}
+        notes.update(result.notes)
+        result = TrajectoryBatch.from_parts(
+            result.offsets, points, rows, batch.index, batch.valid, batch.random_keys(), notes
         )
     if result.index is not batch.index and not np.array_equal(
         np.sort(result.index), np.sort(batch.index)

@@ -7,22 +7,18 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
-    column_of,
-    keys_of,
-    notes_of,
-    replace,
 )
 from trajfeed.shards.model.columns import Strings
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import draw_each, key_of
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.transforms.base import ONE_OF, Transform, finite, has_keys, spend_keys
+from trajfeed.stream.transforms.base import ONE_OF, Transform, finite, spend_keys
 from trajfeed.stream.transforms.chain import Chain, Steps, columns_read, in_order
 from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import row_draws
 
 
-class OneOf(Transform):
+class OneOf(Transform, trusted=True):
     """Applies one of `transforms` to each trajectory, drawn in proportion to `weights`.
 
     A choice may be a list of transforms, or None for no change. All must give the same columns,
@@ -42,7 +38,7 @@ class OneOf(Transform):
             )
         self.reads = columns_read(*self.transforms)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, ONE_OF)
         edges = np.cumsum(self.weights)
         picks = np.searchsorted(edges / edges[-1], row_draws(keys), "right")
@@ -54,20 +50,22 @@ class OneOf(Transform):
             part = in_order(self.transforms[number](part), part.index)
             parts.append(part if len(rows) else part[:0])
         joined = join_batches(_with_same_columns(parts))
-        if any(map(has_keys, parts)):
-            joined = replace(joined, keys=np.concatenate([keys_of(part) for part in parts]))
+        if any(part.has_keys for part in parts):
+            joined = joined.replace(keys=np.concatenate([part.random_keys() for part in parts]))
         return joined.take(np.argsort(np.argsort(picks, kind="stable")))
 
 
-class Reseed(Transform):
+class Reseed(Transform, trusted=True):
     """Later draws depend on `seed` and the row's index only, not on the epoch or the stream."""
+
+    reads = frozenset[str]()
 
     def __init__(self, seed: int) -> None:
         self.seed = whole_number("seed", seed, None)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         no_epoch = -1  # so that these keys are not those of a stream with the same seed
-        return replace(batch, keys=draw_each(key_of(self.seed, no_epoch), batch.index))
+        return batch.replace(keys=draw_each(key_of(self.seed, no_epoch), batch.index))
 
 
 def _with_same_columns(parts: list[TrajectoryBatch]) -> list[TrajectoryBatch]:
@@ -82,8 +80,8 @@ def _with_same_columns(parts: list[TrajectoryBatch]) -> list[TrajectoryBatch]:
         {
             name: (
                 name in part.point_columns,
-                isinstance(column_of(part, name), Strings),
-                notes_of(part).get(name),
+                isinstance(part.column(name), Strings),
+                part.notes.get(name),
             )
             for name in (*part.point_columns, *part.trajectory_columns)
         }

@@ -3,19 +3,21 @@
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, select_points
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.transforms.base import CROP, Transform, choice, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, row_draws
 
 
-class Crop(Transform):
+class Crop(Transform, trusted=True):
     """Keeps one contiguous run: `int(fraction * n)` of the n points, or at most `max_length`.
 
     With both, the shorter holds; a run has at least one point. It starts at a uniformly "random"
     place, or is the "head" or the "tail". `fraction` takes the same forms as a rate.
     """
+
+    reads = frozenset[str]()
 
     def __init__(
         self, fraction: RateLike | None = None, max_length: int | None = None, where: str = "random"
@@ -31,7 +33,7 @@ class Crop(Transform):
         self.max_length = None if max_length is None else whole_number("max_length", max_length)
         self.where = choice("where", where, "random", "head", "tail")
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, CROP)
         kept = lengths = batch.lengths
         if self.fraction is not None:
@@ -45,21 +47,23 @@ class Crop(Transform):
         elif self.where == "random":
             starts += (row_draws(keys) * (lengths - kept + 1)).astype(np.int64)
         offsets = offsets_of(kept)
-        return select_points(batch, offsets, points_of_rows(starts, offsets))
+        return batch.select_points(offsets, points_of_rows(starts, offsets))
 
 
-class Stride(Transform):
+class Stride(Transform, trusted=True):
     """Keeps the points `[start::every]`, counted from 0. A row too short for any keeps its last."""
+
+    reads = frozenset[str]()
 
     def __init__(self, every: int, start: int = 0) -> None:
         self.every = whole_number("every", every)
         self.start = whole_number("start", start, 0)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         lengths = batch.lengths
         first = np.minimum(self.start, np.maximum(lengths - 1, 0))
         kept = -((first - lengths) // self.every)
         offsets = offsets_of(kept)
         steps = points_of_rows(np.zeros(len(batch), np.int64), offsets)
         points = np.repeat(batch.offsets[:-1] + first, kept) + steps * self.every
-        return select_points(batch, offsets, points)
+        return batch.select_points(offsets, points)

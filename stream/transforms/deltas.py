@@ -5,22 +5,22 @@ import math
 import numpy as np
 
 from trajfeed.shards.errors import MissingColumnError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.stream.tokenizers.positions import (
+from trajfeed.shards.model.positions import (
     POSITIONS,
     UNITS_PER_DEGREE,
     has_positions,
     mercator_y,
     positions,
 )
+from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, angle, sin_cos, unwrapped
 from trajfeed.stream.transforms.base import Transform, choice
 from trajfeed.stream.transforms.derived import times_of, with_column
-from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, sin_cos, unwrapped
 
 
-class Deltas(Transform):
+class Deltas(Transform, trusted=True):
     """Adds each point's step from the "previous" point, or `to` the "next" one, as float64.
 
     `dt` is in seconds, `distance` in ground metres (haversine) or by `unit`, `speed` their ratio,
@@ -36,10 +36,10 @@ class Deltas(Transform):
         self.to = choice("to", to, "previous", "next")
         self.unit = choice("unit", unit, *UNITS)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         offsets, shift = batch.offsets, int(self.to == "next")
         added = {}
-        if "time" in point_columns_of(batch):
+        if "time" in batch.point_data:
             added["dt"] = _seconds(offsets, times_of(batch, "Deltas"), shift)
         if has_positions(batch):
             names, x, y = positions(batch, "Deltas")
@@ -66,12 +66,12 @@ class Deltas(Transform):
         return batch
 
 
-class Project(Transform):
+class Project(Transform, trusted=True):
     """Adds Web Mercator `x` and `y` (R = 6,378,137). They are finite even at the poles."""
 
     reads = frozenset(("lon", "lat"))
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         _, lon, lat = positions(batch, "Project", planar=False)
         return with_column(with_column(batch, "x", lon * UNITS_PER_DEGREE), "y", mercator_y(lat))
 

@@ -3,18 +3,13 @@
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
-    column_of,
-    notes_of,
-    point_columns_of,
-    replace,
-    trajectory_columns_of,
 )
 from trajfeed.shards.model.columns import Array, Strings
 
 
 def numbers_of(batch: TrajectoryBatch, name: str, user: str) -> Array:
     """The point or trajectory column `name`, which the transform `user` needs as numbers."""
-    column = column_of(batch, name)
+    column = batch.column(name)
     if isinstance(column, Strings):
         raise UsageError(f"{user} needs numbers, but the column {name!r} holds strings.")
     return column
@@ -22,7 +17,7 @@ def numbers_of(batch: TrajectoryBatch, name: str, user: str) -> Array:
 
 def times_of(batch: TrajectoryBatch, user: str) -> Array:
     """The point column `time`, in microseconds."""
-    if "time" in trajectory_columns_of(batch):
+    if "time" in batch.trajectory_data:
         raise UsageError(f"{user} needs a 'time' for each point, but there is one a trajectory.")
     return numbers_of(batch, "time", user)
 
@@ -40,10 +35,10 @@ def with_column(
     batch: TrajectoryBatch, name: str, values: Array, *, per_point: bool = True, note: object = None
 ) -> TrajectoryBatch:
     """`batch` with `values` in place of any column `name`. `note` is a token column's tokenizer."""
-    points, rows = dict(point_columns_of(batch)), dict(trajectory_columns_of(batch))
+    points, rows = dict(batch.point_data), dict(batch.trajectory_data)
     (rows if per_point else points).pop(name, None)
     (points if per_point else rows)[name] = values
-    notes = {key: value for key, value in notes_of(batch).items() if key != name}
+    notes = {key: value for key, value in batch.notes.items() if key != name}
     if note is not None:
         notes[name] = note
-    return replace(batch, points=points, rows=rows, notes=notes)
+    return batch.replace(points=points, rows=rows, notes=notes)

@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of, replace
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
-from trajfeed.stream.tokenizers.positions import MERCATOR_RADIUS, POSITIONS, positions
+from trajfeed.shards.model.positions import MERCATOR_RADIUS, POSITIONS, positions
+from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
 from trajfeed.stream.transforms.base import DISTORT, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
-from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
 
 
-class Distort(Transform):
+class Distort(Transform, trusted=True):
     """Moves each point with probability `rate`.
 
     By the `law` "ring" it goes exactly `radius` away, in a uniform direction. By "gaussian" it
@@ -33,7 +33,7 @@ class Distort(Transform):
         self.law = choice("law", law, "ring", "gaussian")
         self.unit = choice("unit", unit, *UNITS)
 
-    def _apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
         names, x, y = positions(batch, "Distort", planar)
         keys, batch = spend_keys(batch, DISTORT)
         moved, bits = movers(batch.offsets, keys, self.rate.of_rows(batch.offsets, keys))
@@ -45,7 +45,7 @@ class Distort(Transform):
             x[moved], y[moved] = on_map(x[moved], y[moved], east, north, 2 * self.radius)
         elif self.radius:
             x[moved], y[moved] = _on_ground(x[moved], y[moved], east, north)
-        return replace(batch, points={**point_columns_of(batch), names[0]: x, names[1]: y})
+        return batch.replace(points={**batch.point_data, names[0]: x, names[1]: y})
 
 
 @kernel

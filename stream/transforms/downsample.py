@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trajfeed.shards.model.batch import TrajectoryBatch, select_points
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
@@ -10,22 +10,24 @@ from trajfeed.stream.transforms.base import DOWNSAMPLE, Transform, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
 
-class Downsample(Transform):
+class Downsample(Transform, trusted=True):
     """Drops each point with probability `rate`, or with `exact` just `int(rate * n)` of the n.
 
     With `keep_ends` the first and last point stay, so `exact` drops at most n − 2. Without, a row
     that would lose every point keeps one, at random.
     """
 
+    reads = frozenset[str]()
+
     def __init__(self, rate: RateLike, exact: bool = False, keep_ends: bool = True) -> None:
         self.rate = Rate("rate", rate)
         self.exact, self.keep_ends = bool(exact), bool(keep_ends)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, DOWNSAMPLE)
         rates = self.rate.of_rows(batch.offsets, keys)
         kept = survivors(batch.offsets, keys, rates, self.exact, self.keep_ends)
-        return select_points(batch, *kept)
+        return batch.select_points(*kept)
 
 
 @kernel

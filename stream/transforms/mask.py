@@ -12,7 +12,7 @@ from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import Rate, RateLike
 
 
-class Mask(Transform):
+class Mask(Transform, trusted=True):
     """Adds the boolean point column `masked`, in place of any earlier one. No value changes.
 
     Each point is masked with probability `rate`, or with `exact` just `int(rate * n)` of the n.
@@ -20,6 +20,8 @@ class Mask(Transform):
     length; a row's ends cut runs short, and they grow where the rate leaves no room for gaps.
     `where="tail"` masks the last `int(rate * n)` points.
     """
+
+    reads = frozenset[str]()
 
     def __init__(
         self, rate: RateLike, span: float = 1, exact: bool = False, where: str = "random"
@@ -30,7 +32,7 @@ class Mask(Transform):
         if where == "tail" and span != 1:
             raise UsageError("Mask(where='tail') masks one run at the end. Leave span out.")
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, MASK)
         offsets, rates = batch.offsets, self.rate.of_rows(batch.offsets, keys)
         if self.where == "tail":

@@ -6,19 +6,19 @@ from collections.abc import Iterable
 import numpy as np
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, column_of, point_columns_of, replace
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Array, Column, Ints, Strings
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.sphere import short_turn, sin_cos
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.transforms.base import Transform, column_names, finite
 from trajfeed.stream.transforms.derived import numbers_of, times_of
-from trajfeed.stream.transforms.sphere import short_turn, sin_cos
 
 _MOST_POINTS = 100_000_000
 
 
-class Resample(Transform):
+class Resample(Transform, trusted=True):
     """Interpolates each row to n `points`, evenly by index, or to one every `interval` seconds.
 
     `points` keeps both ends. `interval` counts from the first time, up to the last at most.
@@ -45,9 +45,9 @@ class Resample(Transform):
         timed = () if interval is None else ("time",)
         self.reads = frozenset(("lon", "lat", *timed, *self.angles, *self.ids))
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         for name in self.ids:
-            column_of(batch, name)
+            batch.column(name)
         for name in self.angles:
             numbers_of(batch, name, "Resample(angles=)")
         if self.points is not None:
@@ -56,7 +56,7 @@ class Resample(Transform):
             times = None
         else:
             offsets, before, shares, times = self._by_interval(batch)
-        old = point_columns_of(batch)
+        old = batch.point_data
         new = {name: self._column(name, column, before, shares) for name, column in old.items()}
         if times is not None:
             new["time"] = times
@@ -67,7 +67,7 @@ class Resample(Transform):
                 for name in ("lon", "lat")
             )
             _over_poles(lon, lat, before, shares, new_lon, new_lat)
-        return replace(batch, offsets=offsets, points=new)
+        return batch.replace(offsets=offsets, points=new)
 
     def _by_interval(self, batch: TrajectoryBatch) -> tuple[Ints, Ints, Array, Ints]:
         times = times_of(batch, "Resample(interval=)")

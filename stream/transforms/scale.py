@@ -6,18 +6,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Array
 from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.saved import Options, load_json, save_json
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.tokenizers.passes import one_pass
-from trajfeed.stream.tokenizers.saved import Options, load_json, save_json
+from trajfeed.stream.passes import one_pass
 from trajfeed.stream.transforms.base import Transform, choice, finite
 from trajfeed.stream.transforms.chain import Chain, Steps
 from trajfeed.stream.transforms.derived import checked_into, numbers_of, with_column
 
 
-class _Scaler(Transform):
+class _Scaler(Transform, trusted=True):
     """Maps one point or trajectory column `into` another, or in place. `time` counts in seconds."""
 
     _kind: ClassVar[str]
@@ -91,15 +91,15 @@ class _Scaler(Transform):
             return np.where(values == NO_TIME, np.nan, values / 1e6)
         return values
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        per_point = self.column in point_columns_of(batch)
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+        per_point = self.column in batch.point_data
         return with_column(batch, self.into, self._map(self._values(batch)), per_point=per_point)
 
     def _map(self, values: Array) -> Array:
         raise NotImplementedError
 
 
-class Scale(_Scaler):
+class Scale(_Scaler, trusted=True):
     """`(value - mean) / std` by the `method` "zscore"; `(value - low) / (high - low)` by "minmax".
 
     The method follows from the constants given, and is "zscore" with none. `std` is the
@@ -148,7 +148,7 @@ class Scale(_Scaler):
         return scaled.astype(values.dtype, copy=False) if values.dtype.kind == "f" else scaled
 
 
-class Bin(_Scaler):
+class Bin(_Scaler, trusted=True):
     """The int64 number, from 0, of each value's bin among `bins` equal ones from `low` to `high`.
 
     A bin includes its lower edge. Values beyond the range go to the first or last bin, and NaN to

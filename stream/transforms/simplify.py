@@ -7,17 +7,17 @@ import numpy as np
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.stream.tokenizers.positions import (
+from trajfeed.shards.model.positions import (
     POSITIONS,
     UNITS_PER_DEGREE,
     mercator_y,
     positions,
 )
+from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, sin_cos, unwrapped
 from trajfeed.stream.transforms.base import Transform, choice, finite
-from trajfeed.stream.transforms.sphere import EARTH_RADIUS, UNITS, sin_cos, unwrapped
 
 
-class Simplify(Transform):
+class Simplify(Transform, trusted=True):
     """Douglas-Peucker: keeps the ends, and splits at the farthest point while it is too far.
 
     That is farther than `tolerance` from the segment between the kept points on either side: a
@@ -31,7 +31,7 @@ class Simplify(Transform):
         self.tolerance = finite("tolerance", tolerance, 0)
         self.unit = choice("unit", unit, *UNITS)
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         names, x, y = positions(batch, "Simplify")
         on_sphere = names[0] == "lon" and self.unit != "mercator"
         limit = self.tolerance

@@ -2,9 +2,6 @@
 
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
-    notes_of,
-    point_columns_of,
-    select_points,
 )
 from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
 from trajfeed.stream.tokenizers.runs import run_starts
@@ -12,7 +9,7 @@ from trajfeed.stream.transforms.base import Transform, choice
 from trajfeed.stream.transforms.derived import checked_into, with_column
 
 
-class Tokenize(Transform):
+class Tokenize(Transform, trusted=True):
     """Adds the int64 column `token`, or `into`. Collates pad it with the tokenizer's `pad`.
 
     A run of points with one "cell" (or location), or with one "token", collapses to its first
@@ -26,24 +23,21 @@ class Tokenize(Transform):
     ) -> None:
         self.tokenizer = checked_tokenizer(tokenizer)
         choice("collapse", collapse, "cell", "token", None, "default")
-        self.collapse = tokenizer._collapse if collapse == "default" else collapse
+        self.collapse = tokenizer.default_collapse if collapse == "default" else collapse
         self.into = checked_into(into, "Tokenize")
         self.reads = tokenizer.reads
 
-    def _apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         tokenizer = self.tokenizer
-        tokens, cells = tokenizer._encode(batch, self.collapse == "cell")
-        per_point = tokenizer._per_point(batch)
+        tokens, cells = tokenizer.encode(batch, self.collapse == "cell")
+        per_point = tokenizer.is_per_point(batch)
         batch = with_column(batch, self.into, tokens, per_point=per_point, note=tokenizer)
         if self.collapse is None or not per_point:
             return batch
-        return select_points(batch, *run_starts(batch.offsets, cells))
+        return batch.select_points(*run_starts(batch.offsets, cells))
 
-    def _unless_done(self, batch: TrajectoryBatch) -> TrajectoryBatch:
+    def unless_done(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         """For collates: tokens that an earlier step made with this tokenizer are kept."""
-        if (
-            self.into in point_columns_of(batch)
-            and notes_of(batch).get(self.into) == self.tokenizer
-        ):
+        if self.into in batch.point_data and batch.notes.get(self.into) == self.tokenizer:
             return batch
-        return self._apply(batch)
+        return self.apply(batch)

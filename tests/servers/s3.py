@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import fsspec
 
+from tests.required import IN_CI
+
 KEY, SECRET = "trajfeed-test", "trajfeed-test-secret"
 
 
@@ -51,6 +53,7 @@ def s3_server(folder):
         command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}"]
         command += ["--certs-dir", f"{folder}/certs", f"{folder}/data"]
     else:
+        assert not IN_CI, "CI tests against MinIO, which is not on PATH"
         command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     settings = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     settings |= {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}

@@ -32,7 +32,7 @@ def bench(
 ) -> None:
     """Measure trajectories a second on this data and storage, and where the time goes."""
     from trajfeed.stream import GridTokenizer, PadCollate, T2VecCollate
-    from trajfeed.stream.timing import time_stream
+    from trajfeed.tools.profiling import time_stream
 
     storage_options = options.storage_options(storage)
     grid = tokenizer and GridTokenizer.load(tokenizer, storage_options=storage_options)

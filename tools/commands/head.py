@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from trajfeed.shards import LocSeq, Trajectory, open_dataset
-from trajfeed.shards.reading.dataset import columns_of
 from trajfeed.tools import options
 from trajfeed.tools.display import print_table, show_time
 
@@ -21,7 +20,7 @@ def head(
     storage_options = options.storage_options(storage)
     dataset = open_dataset(url, split, version=version, storage_options=storage_options)
     names, timed = dataset.trajectory_columns, "time" in dataset.point_columns
-    times = {column.name for column in columns_of(dataset) if column.type == "timestamp"}
+    times = {column.name for column in dataset.schema if column.type == "timestamp"}
     first = dataset.__getitems__(range(min(count, len(dataset))))
     rows = [_row(item, names, times) for item in first]
     print_table(["index", *names, "points", *["start", "end"] * timed, "first", "last"], rows)

@@ -8,8 +8,8 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 
 from trajfeed.shards import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.sphere import EARTH_RADIUS
 from trajfeed.stream import Distort, Downsample
-from trajfeed.stream.transforms.sphere import EARTH_RADIUS
 from trajfeed.tools.picture.overview import Overview
 
 _STORED, _PERTURBED = "#3b6ea5", "#e4572e"

@@ -12,8 +12,8 @@ from trajfeed.shards.catalog.block_table import SCHEMA, BlockTable, block_row, e
 from trajfeed.shards.catalog.histogram import EDGES, bins_of
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.course import Course, Leg
 from trajfeed.stream.plan.planner import Planner
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
 from trajfeed.stream.plan.schedule import EqualCaps, EqualCosts, OneWindow
 from trajfeed.stream.plan.window import arrange
 
@@ -35,7 +35,7 @@ class Case:
 
     def rank(self, leg):
         """Each step's (indices, valid), and the blocks that were read for them."""
-        course, steps, read, windows = Course(self.planner, leg), [], [], {}
+        course, steps, read, windows = RankPlan(self.planner, leg), [], [], {}
         for step in range(course.steps):
             name, number, pieces = course.locate(step)
             if name not in windows:
@@ -51,7 +51,7 @@ class Case:
         return steps, read
 
     def epoch(self, ranks, epoch=0, past=()):
-        return [self.rank(Leg(epoch, past, ranks, rank))[0] for rank in range(ranks)]
+        return [self.rank(Assignment(epoch, past, ranks, rank))[0] for rank in range(ranks)]
 
 
 def generated(seed):
@@ -142,14 +142,14 @@ def taxi(rows, rows_a_block, **settings):
 @pytest.mark.parametrize("budget", [{"batch_size": 16}, {"max_points": 1024}])
 def test_a_rank_reads_its_own_share_and_at_most_a_block_more(budget):
     case = taxi(20_000, 100, window_points=50_000, **budget)
-    read = [set(case.rank(Leg(0, (), 8, rank))[1]) for rank in range(8)]
+    read = [set(case.rank(Assignment(0, (), 8, rank))[1]) for rank in range(8)]
     assert sum(map(len, read)) < len(case.blocks) + 8
 
 
 def test_the_window_ahead_is_the_one_that_comes_next():
     case = taxi(3000, 50, batch_size=8, window_points=9000)
     for past in ((), ((3, 20),)):
-        course = Course(case.planner, Leg(0, past, 2, 1))
+        course = RankPlan(case.planner, Assignment(0, past, 2, 1))
         names = [course.locate(step)[0] for step in range(course.steps)]
         order = list(dict.fromkeys(names))
         after = dict(zip(order, [*map(course.window, order[1:]), None], strict=True))
@@ -205,7 +205,7 @@ def test_a_billion_rows_are_planned_and_a_ranks_work_does_not_grow_with_the_worl
     planner = Planner(table, Batching(max_points=16_384))
     assert table.first[-1] == 10**9
     for ranks in (8, 512, 1024):
-        course = Course(planner, Leg(0, (), ranks, ranks - 1))
+        course = RankPlan(planner, Assignment(0, (), ranks, ranks - 1))
         window = course.window(course.locate(course.steps - 1)[0])
         assert course.steps * ranks * 16_384 == pytest.approx(table.points.sum(), rel=0.08)
         assert len(window.pieces) <= 3

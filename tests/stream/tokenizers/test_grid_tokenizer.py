@@ -10,10 +10,10 @@ import torch
 
 from tests.stream.transforms.samples import mercator, rows, walks
 from trajfeed.shards import DataError, Dataset, LocSeq, Trajectory, UsageError
+from trajfeed.shards.model.positions import latitude
 from trajfeed.shards.synthetic import taxi_trips
 from trajfeed.stream import GridTokenizer, Tokenize
 from trajfeed.stream.tokenizers.grid import Grid
-from trajfeed.stream.tokenizers.positions import latitude
 
 BOX = (-8.605, 41.145, -8.59, 41.155)
 WORLD = (-180, -85, 180, 85)

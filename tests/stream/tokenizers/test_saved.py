@@ -4,8 +4,8 @@ import pytest
 
 from tests.stream.transforms.samples import contents, walks
 from trajfeed.shards import DataError, StorageError
+from trajfeed.shards.storage.saved import checksum
 from trajfeed.stream import Bin, GridTokenizer, LocSeqTokenizer, Scale, Tokenize
-from trajfeed.stream.tokenizers.saved import checksum
 
 MAKERS = {
     "grid": lambda: GridTokenizer.build(walks(), cell_size=(70, 90), max_size=30, cold="nearest"),

@@ -8,7 +8,6 @@ import pytest
 from tests.stream.transforms.samples import contents, rows, walks
 from trajfeed import stream as s
 from trajfeed.shards import UsageError
-from trajfeed.shards.model.batch import point_columns_of, replace, trajectory_columns_of
 from trajfeed.stream import transforms as package
 
 KINDS = ("porto", "meridian", "pole", "planar", "locations")
@@ -97,7 +96,7 @@ def test_the_input_is_unchanged_and_may_be_read_only(case):
     expected = contents(transform(batch))
     assert contents(batch) == before
     frozen = pickle.loads(pickle.dumps(batch))
-    for column in point_columns_of(frozen).values():
+    for column in frozen.point_data.values():
         getattr(column, "codes", column).flags.writeable = False
     assert contents(transform(frozen)) == expected
 
@@ -111,10 +110,10 @@ def test_a_rows_result_does_not_depend_on_its_batch(case):
 
 def test_it_looks_only_at_the_columns_that_it_says_it_reads(case):
     transform, batch = case
-    points = {k: v for k, v in point_columns_of(batch).items() if k in transform.reads | {"n"}}
-    values = {k: v for k, v in trajectory_columns_of(batch).items() if k in transform.reads}
+    points = {k: v for k, v in batch.point_data.items() if k in transform.reads | {"n"}}
+    values = {k: v for k, v in batch.trajectory_data.items() if k in transform.reads}
     whole = contents(transform(batch))
-    part = contents(transform(replace(batch, points=points, rows=values)))
+    part = contents(transform(batch.replace(points=points, rows=values)))
     assert part.items() <= whole.items()
     assert all(name in part or name in batch for name in whole)
 

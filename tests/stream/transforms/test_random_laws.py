@@ -18,10 +18,10 @@ from tests.stream.transforms.samples import (
     walks,
 )
 from trajfeed.shards import TrajectoryBatch, UsageError
-from trajfeed.shards.model.batch import keys_of
+from trajfeed.shards.model import sphere
 from trajfeed.shards.model.keys import draw, fold, uniform
 from trajfeed.stream import Crop, Distort, Downsample, Mask
-from trajfeed.stream.transforms import base, sphere
+from trajfeed.stream.transforms import base
 
 
 def kept(result, length):
@@ -46,7 +46,9 @@ def test_downsample_distort_and_mask_choose_the_points_that_plain_python_does():
     thin, moved = rows(Downsample(0.4)(batch), "n"), Distort(0.4)(batch)["lon"] != batch["lon"]
     masked = rows(Mask(0.4)(batch), "masked")
     for row, n in enumerate(rows(batch, "n")):
-        key = {k: fold(keys_of(batch), k)[row] for k in (base.DOWNSAMPLE, base.DISTORT, base.MASK)}
+        key = {
+            k: fold(batch.random_keys(), k)[row] for k in (base.DOWNSAMPLE, base.DISTORT, base.MASK)
+        }
         assert thin[row] == sorted({n[0], *sampled(key[base.DOWNSAMPLE], n[1:-1], 0.6), n[-1]})
         assert [i for i in n if moved[i]] == sampled(key[base.DISTORT], n, 0.4)
         assert masked[row] == [uniform(key[base.MASK], 2 + i) < 0.4 for i in range(len(n))]

@@ -13,7 +13,7 @@ from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.feed.feeder import Feeder
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.course import Leg
+from trajfeed.stream.plan.rank_plan import Assignment
 
 _STREAM_SETTINGS = {
     "batch_size": "batch_size",
@@ -58,7 +58,7 @@ class Workers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._pipeline, self._options)
 
-    def batches(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
+    def batches(self, leg: Assignment, steps: range, counters: Counters) -> Iterator[Any]:
         if not self._loader.num_workers:
             yield from self._here(leg, steps, counters)
             return
@@ -103,7 +103,7 @@ class Workers:
         steps = points * planner.schedule(1).steps // int(planner.table.points.sum())
         return min(steps, _FEW_STEPS)
 
-    def _here(self, leg: Leg, steps: range, counters: Counters) -> Iterator[Any]:
+    def _here(self, leg: Assignment, steps: range, counters: Counters) -> Iterator[Any]:
         feeder = Feeder(self._pipeline, counters)
         batches = (feeder.batch(leg, step) for step in steps)
         try:
@@ -115,12 +115,12 @@ class Workers:
             feeder.close()
 
 
-class _Tickets(Sampler[tuple[Leg | None, range]]):
-    leg: Leg | None = None
+class _Tickets(Sampler[tuple[Assignment | None, range]]):
+    leg: Assignment | None = None
     steps = range(0)
     size = 1
 
-    def __iter__(self) -> Iterator[tuple[Leg | None, range]]:
+    def __iter__(self) -> Iterator[tuple[Assignment | None, range]]:
         leg, steps, size = self.leg, self.steps, self.size
         return ((leg, steps[start : start + size]) for start in range(0, len(steps), size))
 
@@ -133,7 +133,7 @@ class _Desk(Dataset[Any]):
         self._counters, self._reported = Counters(), Counters()
         self._feeder: Feeder | None = None
 
-    def __getitem__(self, ticket: tuple[Leg, range]) -> tuple[list[Any], list[int]]:
+    def __getitem__(self, ticket: tuple[Assignment, range]) -> tuple[list[Any], list[int]]:
         if self._feeder is None:
             info = get_worker_info()
             assert info is not None

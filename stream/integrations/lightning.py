@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from trajfeed.shards.errors import UsageError
+from trajfeed.stream.integrations.callers import callers
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.training.callers import callers
 
 _REMEDY = (
     "Lightning reads len() once, before it loads the loader's state. To resume inside an epoch on "

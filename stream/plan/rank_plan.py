@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from trajfeed.stream.plan.order import BATCH_ORDER, EpochOrder, Piece
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.plan.position import History, redeals
-from trajfeed.stream.plan.run import BATCH_ORDER, Piece, Run
+from trajfeed.stream.plan.position import History, reshards
 from trajfeed.stream.plan.schedule import first_step, window_at
 
 
-class Leg(NamedTuple):
+class Assignment(NamedTuple):
     """All that sets one rank's steps. `past` are the epoch's legs on other world sizes."""
 
     epoch: int
@@ -26,21 +26,21 @@ class Window:
     batches: int
 
 
-class Course:
+class RankPlan:
     """Any step can be asked for, in any order, at a cost that does not grow with the world size.
 
     A window goes by the pair (rank, number) that it had when the epoch began.
     """
 
-    def __init__(self, planner: Planner, leg: Leg) -> None:
+    def __init__(self, planner: Planner, leg: Assignment) -> None:
         self.leg, self._planner = leg, planner
         self._schedule = planner.schedule(leg.past[0][0] if leg.past else leg.world_size)
-        self._redeals = redeals(self._schedule.steps, leg.past, leg.world_size)
-        self.steps = self._redeals[-1].steps if leg.past else self._schedule.steps
+        self._reshards = reshards(self._schedule.steps, leg.past, leg.world_size)
+        self.steps = self._reshards[-1].steps if leg.past else self._schedule.steps
         self._order: tuple[int, list[int]] = (-1, [])
 
     @cached_property
-    def run(self) -> Run:
+    def run(self) -> EpochOrder:
         return self._planner.run(self.leg.epoch)
 
     def locate(self, step: int) -> tuple[tuple[int, int], int, list[tuple[int, int]]]:
@@ -67,8 +67,8 @@ class Course:
     def _origin(self, step: int) -> tuple[int, int, list[tuple[int, int]]]:
         rank = self.leg.rank
         pieces: list[tuple[int, int]] = []
-        for redeal in reversed(self._redeals):
-            rank, step, piece, count = redeal.source(rank, step)
+        for reshard in reversed(self._reshards):
+            rank, step, piece, count = reshard.source(rank, step)
             pieces.insert(0, (piece, count))
         return rank, step, pieces
 

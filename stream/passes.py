@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import in_batches
 from trajfeed.shards.progress import Progress, silent
-from trajfeed.shards.reading.dataset import Dataset
 
 _ROWS_AT_ONCE = 4096
 

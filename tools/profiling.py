@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.reading.blocks import StoredBlocks
-from trajfeed.shards.reading.dataset import Dataset, blocks_of, open_dataset
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.stream_loader import StreamLoader
@@ -61,7 +61,7 @@ def _time_stages(
     collate: Callable[[TrajectoryBatch], Any],
     batching: Mapping[str, Any],
 ) -> dict[str, float]:
-    blocks, columns = cast(StoredBlocks, blocks_of(dataset)), stream._pipeline.columns
+    blocks, columns = cast(StoredBlocks, dataset.source), stream._pipeline.columns
     sample = np.unique(np.linspace(0, len(blocks.table) - 1, _SAMPLE_BLOCKS).astype(int)).tolist()
     encoded, fetching = _timed(lambda: (blocks.fetch(block, Counters()) for block in sample))
     tables, decoding = _timed(

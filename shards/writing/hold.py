@@ -6,7 +6,7 @@ import xxhash
 
 from trajfeed.shards.catalog.block_table import SCHEMA, BlockTable, block_row, encode_block_table
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Strings
 from trajfeed.shards.model.convert import table_to_batch
 from trajfeed.shards.model.schema import ColumnSpec
@@ -14,13 +14,13 @@ from trajfeed.shards.reading.blocks import HeldBlocks
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.writing.intake import admit, tables_of
 from trajfeed.shards.writing.settings import WriteSettings
-from trajfeed.shards.writing.survey import Bounds, Survey
+from trajfeed.shards.writing.summary import Bounds, SplitSummary
 
 
 def hold(items: object) -> tuple[HeldBlocks, tuple[ColumnSpec, ...], Bounds]:
     """`items` in memory, checked as `write` checks them, with their columns and bounds."""
-    survey = Survey("")
-    tables = [admit(table, survey, unit) for table, unit in tables_of(items) if len(table)]
+    summary = SplitSummary("")
+    tables = [admit(table, summary, unit) for table, unit in tables_of(items) if len(table)]
     if not tables:
         raise DataError("A dataset needs at least one trajectory, but none was given.")
     rows = table_to_batch(pa.concat_tables(tables))
@@ -28,13 +28,13 @@ def hold(items: object) -> tuple[HeldBlocks, tuple[ColumnSpec, ...], Bounds]:
     extent = Extent(0, 0, _fingerprint(rows))
     blocks = [block_row(0, 0, extent, lengths) for lengths in np.split(rows.lengths, cuts)]
     table = BlockTable(encode_block_table(pa.Table.from_pylist(blocks, SCHEMA)))
-    return HeldBlocks(rows, table), survey.columns, survey.bounds
+    return HeldBlocks(rows, table), summary.columns, summary.bounds
 
 
 def _fingerprint(rows: TrajectoryBatch) -> str:
     """Stands in for the blocks' checksums, so that a saved state can tell other data."""
     digest = xxhash.xxh3_128(rows.offsets.data)
-    for column in point_columns_of(rows).values():
+    for column in rows.point_data.values():
         if isinstance(column, Strings):
             digest.update(column.dictionary.values.buffers()[2] or b"")
         else:

@@ -8,9 +8,9 @@ from typing import Any
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.checksum import checksum
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.course import Course, Leg
 from trajfeed.stream.plan.planner import PLAN_VERSION
 from trajfeed.stream.plan.position import Position
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
 
 STATE_VERSION = 1
 _START_AFRESH = "To start its epoch afresh instead, call set_epoch(state['epoch'])."
@@ -49,7 +49,7 @@ def load_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Position:
     _check_settings(state["settings"], _settings(pipeline))
     history = tuple((ranks, done) for ranks, done in state["history"])
     for number, (ranks, done) in enumerate(history):
-        steps = Course(pipeline.planner, Leg(0, history[:number], ranks, 0)).steps
+        steps = RankPlan(pipeline.planner, Assignment(0, history[:number], ranks, 0)).steps
         if not 0 < done < steps:
             raise UsageError(
                 f"The state is damaged: it is at step {done} of {steps}. {_START_AFRESH}"

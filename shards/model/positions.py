@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trajfeed.shards.errors import MissingColumnError
-from trajfeed.shards.model.batch import TrajectoryBatch, point_columns_of
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
 
 POSITIONS = frozenset(("lon", "lat", "x", "y"))
@@ -15,7 +15,7 @@ UNITS_PER_DEGREE = MERCATOR_RADIUS * math.pi / 180
 
 
 def has_positions(batch: TrajectoryBatch) -> bool:
-    points = point_columns_of(batch)
+    points = batch.point_data
     return ("lon" in points and "lat" in points) or ("x" in points and "y" in points)
 
 
@@ -26,7 +26,7 @@ def positions(
 
     `planar`, if given, insists on one pair. `user` is named in the error.
     """
-    points = point_columns_of(batch)
+    points = batch.point_data
     pairs = [("lon", "lat"), ("x", "y")]
     if planar is not None:
         pairs = [pairs[planar]]

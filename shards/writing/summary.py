@@ -12,7 +12,7 @@ import xxhash
 from trajfeed.shards.catalog.block_table import block_row
 from trajfeed.shards.catalog.manifest import LARGEST_EXTENT, Shard
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.formats.contract import Layout
+from trajfeed.shards.formats.contract import ShardRanges
 from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow, view_numbers
 from trajfeed.shards.model.schema import COORDINATES, ColumnSpec, specs_of
 from trajfeed.shards.model.trajectory import position_columns
@@ -22,7 +22,7 @@ Bounds = dict[str, tuple[float, float]]
 
 
 @dataclass
-class Survey:
+class SplitSummary:
     """Shards that are written but not yet published. It can be pickled, to leave a worker."""
 
     split: str
@@ -58,11 +58,13 @@ class Survey:
         self.columns = join_columns(self.columns, columns)
         return lengths_of(table)
 
-    def add_shard(self, file: str, layout: Layout, lengths: Sequence[Array], **shard: Any) -> None:
+    def add_shard(
+        self, file: str, located: ShardRanges, lengths: Sequence[Array], **shard: Any
+    ) -> None:
         """Checksum the finished local `file`, whose blocks hold trajectories of these `lengths`."""
         used = [group for group, rows in enumerate(lengths) if len(rows)]
-        ranges = [layout.blocks[group] for group in used] + (
-            [layout.footer] if layout.footer else []
+        ranges = [located.blocks[group] for group in used] + (
+            [located.footer] if located.footer else []
         )
         with open(file, "rb") as source:
             size = source.seek(0, 2)
@@ -73,7 +75,7 @@ class Survey:
                 frame.update(source.read(length))
         for group, extent in zip(used, extents, strict=False):
             self.blocks.append(block_row(len(self.shards), group, extent, lengths[group]))
-        footer = extents[-1] if layout.footer else None
+        footer = extents[-1] if located.footer else None
         self.shards.append(
             Shard(size=size, footer=footer, frame_checksum=frame.hexdigest(), **shard)
         )

@@ -14,14 +14,15 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory, missing_column, position_columns
-from trajfeed.shards.reading.blocks import Blocks, HeldBlocks, StoredBlocks
-from trajfeed.shards.reading.hold import hold
+from trajfeed.shards.reading.blocks import HeldBlocks, StoredBlocks
+from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.cache import DEFAULT_SIZE, Cache
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.storage.retry import Retry
+from trajfeed.shards.writing.hold import hold
 
 
 class Dataset:
@@ -37,7 +38,7 @@ class Dataset:
     version: int | None
     splits: tuple[str, ...]
     bounds: Mapping[str, tuple[float, float]]
-    _blocks: Blocks
+    _blocks: Source
     _columns: tuple[ColumnSpec, ...]
 
     def __init__(self) -> None:
@@ -56,6 +57,16 @@ class Dataset:
             return self
         blocks = HeldBlocks(join_batches(list(self.batches())), self._blocks.table)
         return _make(**{**vars(self), "_blocks": blocks})
+
+    @property
+    def source(self) -> Source:
+        """The blocks of samples that a stream plans over and reads."""
+        return self._blocks
+
+    @property
+    def schema(self) -> tuple[ColumnSpec, ...]:
+        """Each column's name, kind and type."""
+        return self._columns
 
     def __len__(self) -> int:
         return int(self._blocks.table.first[-1])
@@ -155,14 +166,6 @@ def open_dataset(
         _columns=choose_columns(manifest.columns, columns),
         _blocks=StoredBlocks(location, manifest, split, Cache(cache_dir, cache_size)),
     )
-
-
-def blocks_of(dataset: Dataset) -> Blocks:
-    return dataset._blocks
-
-
-def columns_of(dataset: Dataset) -> tuple[ColumnSpec, ...]:
-    return dataset._columns
 
 
 def choose_columns(

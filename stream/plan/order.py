@@ -22,7 +22,7 @@ class Piece:
     whole: bool
 
 
-class Run:
+class EpochOrder:
     """Positions along the run are costs. With no `seed`, it is the stored order."""
 
     def __init__(self, costs: Ints, seed: int | None, epoch: int) -> None:

@@ -1,8 +1,8 @@
 """Refusing wrappers that would batch, reorder or shard the stream a second time."""
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.stream.training.callers import callers
-from trajfeed.stream.training.topology import Topology
+from trajfeed.stream.delivery.topology import Topology
+from trajfeed.stream.integrations.callers import callers
 
 
 def check_callers(stream: object, topology: Topology) -> None:

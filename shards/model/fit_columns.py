@@ -1,0 +1,49 @@
+"""Bringing a table to the columns of the rows before it."""
+
+import contextlib
+
+import pyarrow as pa
+
+from trajfeed.shards.model.columns import TIMESTAMP, from_arrow, to_arrow
+from trajfeed.shards.model.schema import ColumnSpec, conform
+
+
+def fit_columns(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
+    """`table` with the columns of the rows before it, as far as that loses nothing.
+
+    Whatever still differs is left for the caller to report.
+    """
+    if not columns or table.schema.equals(pa.schema([column.field for column in columns])):
+        return table
+    fitted = {}
+    for column in columns:
+        if column.name in table.column_names:
+            fitted[column.name] = _cast(table[column.name].combine_chunks(), column)
+        elif column.name == "time" or column.kind == "trajectory":
+            fitted[column.name] = pa.nulls(len(table), column.field.type)
+    return conform(
+        pa.table({**fitted, **{n: table[n] for n in table.column_names if n not in fitted}})
+    )
+
+
+def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
+    is_list = pa.types.is_list(array.type)
+    values = array.flatten() if is_list else array
+    if is_list != (column.kind == "point"):
+        return array
+    target = column.field.type.value_type if is_list else column.field.type
+    if values.type == pa.int64() and target == TIMESTAMP:  # as a batch holds it
+        values = to_arrow("time", from_arrow(values))
+        return pa.ListArray.from_arrays(array.offsets, values) if is_list else values
+    numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in (values.type, target))
+    if values.type == target or not (numbers or values.null_count == len(values)):
+        return array
+    with contextlib.suppress(pa.ArrowException):
+        if numbers:  # in memory, NaN stands for a null integer
+            values = pa.array(values.to_numpy(zero_copy_only=False), from_pandas=True)
+            if not (cast := values.cast(target)).cast(values.type).equals(values):
+                return array
+        else:
+            cast = pa.nulls(len(values), target)
+        return pa.ListArray.from_arrays(array.offsets, cast) if is_list else cast
+    return array

@@ -1,0 +1,1 @@
+"""Where a loader stands, and how that is saved."""

@@ -1,0 +1,1 @@
+"""Getting batches to the training loop: its rank, its workers and its device."""
