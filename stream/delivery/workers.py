@@ -23,7 +23,7 @@ _STREAM_SETTINGS = {
     "drop_last": "drop_last",
     "collate_fn": "collate",
 }
-_COUNTED = ("bytes", "requests", "retries", "cache_hits")
+_COUNTED = ("bytes", "requests", "retries", "cache_hits", "places", "real_places", "overflows")
 _FEW_POINTS, _FEW_STEPS = 200_000, 16
 _USUAL_TICKETS_AHEAD = 2  # as in torch
 _MOST_TICKETS_AHEAD = 4  # of several steps each
