@@ -7,17 +7,16 @@ from typing import Any, SupportsIndex
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.catalog.manifest import Manifest
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.schema import ColumnSpec
-from trajfeed.shards.model.trajectory import LocSeq, Trajectory, missing_column, position_columns
+from trajfeed.shards.model.trajectory import LocSeq, Trajectory
 from trajfeed.shards.reading.blocks import HeldBlocks, StoredBlocks
+from trajfeed.shards.reading.opening import choose_columns as choose_columns
+from trajfeed.shards.reading.opening import choose_split, open_split, read_batches, read_tables
 from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.storage.address import Url
-from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.cache import DEFAULT_SIZE, Cache
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
@@ -92,15 +91,11 @@ class Dataset:
 
     def batches(self, *, columns: Iterable[str] | None = None) -> Iterator[TrajectoryBatch]:
         """All rows in stored order, a block at a time; with `columns`, only those."""
-        blocks, chosen = self._blocks, choose_columns(self._columns, columns)
-        numbers = range(len(blocks.table))
-        return read_ahead(lambda n: blocks.read(n, chosen, Counters()), numbers, blocks.width)
+        return read_batches(self._blocks, choose_columns(self._columns, columns))
 
     def tables(self, *, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
         """The same as Arrow tables with a trajectory a row, in stored types and with nulls."""
-        blocks, chosen = self._blocks, choose_columns(self._columns, columns)
-        numbers = range(len(blocks.table))
-        return read_ahead(lambda n: blocks.read_table(n, chosen), numbers, blocks.width)
+        return read_tables(self._blocks, choose_columns(self._columns, columns))
 
     def __iter__(self) -> Iterator[Trajectory | LocSeq]:
         for batch in self.batches():
@@ -156,7 +151,7 @@ def open_dataset(
     """
     location = Location(url, storage_options, retry)
     manifest = read_manifest(location, version)
-    split = _choose_split(manifest, split, location)
+    split = choose_split(manifest, split, location)
     return _make(
         url=location.name,
         split=split,
@@ -164,34 +159,8 @@ def open_dataset(
         splits=tuple(manifest.splits),
         bounds=manifest.splits[split].bounds,
         _columns=choose_columns(manifest.columns, columns),
-        _blocks=StoredBlocks(location, manifest, split, Cache(cache_dir, cache_size)),
+        _blocks=open_split(location, manifest, split, Cache(cache_dir, cache_size)),
     )
-
-
-def choose_columns(
-    columns: Sequence[ColumnSpec], names: Iterable[str] | None
-) -> tuple[ColumnSpec, ...]:
-    """The `columns` with these `names`. Lengths need a point column, so one is always kept."""
-    if names is None:
-        return tuple(columns)
-    present = [column.name for column in columns]
-    wanted = {names} if isinstance(names, str) else set(names)
-    if unknown := wanted - set(present):
-        raise missing_column(min(unknown, key=str), present)
-    points = [column.name for column in columns if column.kind == "point"]
-    if wanted.isdisjoint(points):
-        wanted.update(position_columns(points) or points[:1])
-    return tuple(column for column in columns if column.name in wanted)
-
-
-def _choose_split(manifest: Manifest, split: str | None, location: Location) -> str:
-    if split is None and len(manifest.splits) == 1:
-        return next(iter(manifest.splits))
-    if (name := "train" if split is None else split) not in manifest.splits:
-        raise UsageError(
-            f"{location.name} has no split {name!r}. Choose one of: {', '.join(manifest.splits)}."
-        )
-    return name
 
 
 def _make(**fields: Any) -> Dataset:

@@ -6,6 +6,8 @@ import secrets
 FOLDER = "_trajfeed"
 OLDEST = f"{FOLDER}/oldest"
 """Holds the oldest version that `gc` kept, for readers that cannot list a folder."""
+EXPORT_MARK = b"trajfeed"
+"""In the metadata of a Parquet file from `export`. Its value names the column of splits."""
 
 MANIFEST = re.compile(r"(\d{6,})\.json")
 BUILT = re.compile(

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.dataset import open_dataset
 from trajfeed.shards.errors import ConflictError, UsageError
 from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.reading.opening import choose_split, open_split, read_tables
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.local import move_into_place
 from trajfeed.shards.storage.location import Location
@@ -50,22 +50,21 @@ def export(
         )
     if (entries := target.list()) and not (overwrite and "" in entries):
         raise ConflictError(f"{target.name} already exists. Pass --overwrite to replace a file.")
-    manifest = read_manifest(Location(url, storage_options), version)
-    datasets = [
-        open_dataset(url, name, version=manifest.version, storage_options=storage_options)
-        for name in (manifest.splits if split is None else [split])
-    ]
-    total = sum(map(len, datasets))
+    location = Location(url, storage_options)
+    manifest = read_manifest(location, version)
+    chosen = manifest.splits if split is None else [choose_split(manifest, split, location)]
+    sources = {name: open_split(location, manifest, name) for name in chosen}
+    total = sum(int(source.table.first[-1]) for source in sources.values())
     names = [column.name for column in manifest.columns]
     labelled = split is None and list(manifest.splits) != ["train"]
     split_column = unused_name("split", names) if labelled else ""
 
     def tables() -> Iterator[pa.Table]:
         done = 0
-        for dataset in datasets:
-            for table in dataset.tables():
+        for name, source in sources.items():
+            for table in read_tables(source, manifest.columns):
                 if split_column:
-                    table = table.append_column(split_column, pa.repeat(dataset.split, len(table)))
+                    table = table.append_column(split_column, pa.repeat(name, len(table)))
                 yield table
                 progress("Exporting", done := done + len(table), total)
 

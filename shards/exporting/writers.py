@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from trajfeed.shards.catalog.names import EXPORT_MARK
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.exporting.cells import FORMULA, PLAIN_NUMBER, as_text_cell
 from trajfeed.shards.model.columns import wrap_numbers
-from trajfeed.shards.sources.columnar import EXPORT_MARK
 
 Writer = Callable[[Iterable[pa.Table], pa.NativeFile, str], None]
 """Takes the tables, the open file, and the name of the column that holds the split, if any."""

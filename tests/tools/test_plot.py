@@ -13,9 +13,9 @@ image = pytest.importorskip("matplotlib.image")
 
 
 def overview_of(dataset, max_points=10**9):
-    from trajfeed.tools.picture.overview import survey
+    from trajfeed.shards.plotting.overview import survey
 
-    return survey(dataset, max_points, 0, silent)
+    return survey(dataset.source, dataset.schema, max_points, 0, silent)
 
 
 def test_the_command_writes_a_picture(cli, tmp_path):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trajfeed.shards import UsageError, open_dataset
+from trajfeed.shards import TrajectoryBatch, UsageError, open_dataset
 from trajfeed.tools.display import printable, show_progress
 from trajfeed.tools.new_file import Overwrite, new_file
 from trajfeed.tools.options import Split, StorageOptions, Url, Version, storage_options
@@ -47,12 +47,21 @@ def plot(
         raise UsageError(f"{target.name} must end in one of: .{', .'.join(_FORMATS)}.")
     dataset = open_dataset(url, split, version=version, storage_options=options)
 
-    from trajfeed.tools.picture.figure import draw
-    from trajfeed.tools.picture.overview import survey
+    from trajfeed.shards.plotting.figure import draw
+    from trajfeed.shards.plotting.overview import survey
+    from trajfeed.stream import Distort, Downsample
 
     with show_progress() as progress:
-        overview = survey(dataset, max_points, seed, progress)
+        overview = survey(dataset.source, dataset.schema, max_points, seed, progress)
+    mapped = len(overview.position) == 2
+
+    def perturb(batch: TrajectoryBatch) -> TrajectoryBatch:
+        batch = Downsample(downsample)(batch)
+        return Distort(distort, radius)(batch) if mapped else batch
+
+    name = f"{str(dataset.url).rpartition('/')[2]}, {dataset.split}"
+    caption = f"Downsample({downsample:g})" + mapped * f", Distort({distort:g}, {radius:g})"
     picture = io.BytesIO()
-    draw(overview, downsample, distort, radius).savefig(picture, format=format, dpi=110)
+    draw(overview, name, perturb, caption).savefig(picture, format=format, dpi=110)
     target.write("", picture.getvalue(), exclusive=not overwrite)
     print(printable(f"Saved {target.name}"))

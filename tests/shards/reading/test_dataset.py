@@ -73,3 +73,8 @@ assert sum(map(len, open_dataset(sys.argv[1]).batches())) == 200
 print(sorted({"torch", "duckdb", "pandas", "ray"} & set(sys.modules)))
 """
     assert finished(python(program, url)) == "[]\n"
+
+
+def test_several_splits_at_once_are_refused_with_the_remedy(url):
+    with pytest.raises(UsageError, match=r"one split \(train\).*Mix"):
+        open_dataset(url, split=["a", "b"])

@@ -2,17 +2,20 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from trajfeed.shards import Dataset, TrajectoryBatch
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import key_of, permutation
+from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.progress import Progress
+from trajfeed.shards.reading.opening import choose_columns, read_batches
+from trajfeed.shards.reading.samples import Source
 
 _EXAMPLES, _BLOCKS_TO_FRAME = 4, 8
 
@@ -21,7 +24,7 @@ _EXAMPLES, _BLOCKS_TO_FRAME = 4, 8
 class Overview:
     """`position` names the columns shown. `density` is indexed [y, x] and spans `extent`."""
 
-    dataset: Dataset
+    source: Source
     position: tuple[str, ...]
     examples: TrajectoryBatch
     lengths: Counter[int] = field(default_factory=Counter)
@@ -31,15 +34,18 @@ class Overview:
     points: int = 0
 
 
-def survey(dataset: Dataset, max_points: int, seed: int, progress: Progress) -> Overview:
+def survey(
+    source: Source, columns: Sequence[ColumnSpec], max_points: int, seed: int, progress: Progress
+) -> Overview:
     """Reads blocks in stored order, which is shuffled by default, until `max_points` are seen."""
-    position = position_columns(dataset.point_columns)
-    batches = _up_to(dataset.batches(columns=position), max_points)
+    position = position_columns([column.name for column in columns])
+    total = min(int(source.table.points.sum()), max_points)
+    batches = _up_to(read_batches(source, choose_columns(columns, position)), max_points)
     first = join_batches(list(itertools.islice(batches, _BLOCKS_TO_FRAME)))
-    overview = Overview(dataset, position, _typical(first, seed))
+    overview = Overview(source, position, _typical(first, seed))
     if len(position) == 2:
         overview.extent = _frame(first[position[0]], first[position[1]], position[0] == "lon")
-        pixels = int(np.clip(np.sqrt(min(dataset.num_points, max_points)), 80, 450))
+        pixels = int(np.clip(np.sqrt(total), 80, 450))
         overview.density = np.zeros((pixels, pixels))
     for batch in itertools.chain([first], batches):
         overview.lengths.update(batch.lengths.tolist())
@@ -48,7 +54,7 @@ def survey(dataset: Dataset, max_points: int, seed: int, progress: Progress) -> 
         elif position:
             overview.visits.update(batch["loc"].tolist())
         overview.points += batch.num_points
-        progress("Reading", overview.points, min(dataset.num_points, max_points))
+        progress("Reading", overview.points, total)
     return overview
 
 

@@ -1,24 +1,30 @@
 """An overview as a matplotlib figure. No window or display is needed."""
 
+from collections.abc import Callable
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator
 
-from trajfeed.shards import TrajectoryBatch
+from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.sphere import EARTH_RADIUS
-from trajfeed.stream import Distort, Downsample
-from trajfeed.tools.picture.overview import Overview
+from trajfeed.shards.plotting.overview import Overview
 
 _STORED, _PERTURBED = "#3b6ea5", "#e4572e"
 
 
-def draw(overview: Overview, downsample: float, distort: float, radius: float) -> Figure:
+def draw(
+    overview: Overview,
+    name: str,
+    perturb: Callable[[TrajectoryBatch], TrajectoryBatch],
+    caption: str,
+) -> Figure:
     """The map on the left, then the lengths, then the examples under the given perturbation."""
     figure = Figure(figsize=(13, 5.6), layout="constrained")
-    figure.suptitle(_title(overview), parse_math=False, fontweight="bold")
+    figure.suptitle(_title(overview, name), parse_math=False, fontweight="bold")
     thirds = figure.add_gridspec(1, 3, width_ratios=[5.6, 2.7, 4.7])
     whole, middle, examples = (figure.add_subfigure(thirds[i]) for i in range(3))
     mapped = len(overview.position) == 2
@@ -26,11 +32,7 @@ def draw(overview: Overview, downsample: float, distort: float, radius: float) -
     _lengths(middle.subplots(), overview)
 
     stored = overview.examples.with_columns(place=np.arange(overview.examples.num_points))
-    noisy = Downsample(downsample)(stored)
-    caption = f"Downsample({downsample:g})"
-    if mapped:
-        noisy = Distort(distort, radius)(noisy)
-        caption += f", Distort({distort:g}, {radius:g})"
+    noisy = perturb(stored)
     panels = examples.subplots(2, 2).flatten()
     for row, axes in enumerate(panels):
         if row >= len(stored):
@@ -43,12 +45,11 @@ def draw(overview: Overview, downsample: float, distort: float, radius: float) -
     return figure
 
 
-def _title(overview: Overview) -> str:
-    dataset = overview.dataset
-    name = f"{str(dataset.url).rstrip('/').rpartition('/')[2]}, {dataset.split}"
+def _title(overview: Overview, name: str) -> str:
+    table = overview.source.table
     name = "".join(c if c.isprintable() else "?" for c in name)
-    size = f"{len(dataset):,} trajectories, {dataset.num_points:,} points"
-    part = f" (the first {overview.points:,} shown)" if overview.points < dataset.num_points else ""
+    size = f"{table.first[-1]:,} trajectories, {table.points.sum():,} points"
+    part = f" (the first {overview.points:,} shown)" if overview.points < table.points.sum() else ""
     return f"{name}: {size}{part}"
 
 

@@ -1,0 +1,1 @@
+"""Pictures of trajectories. matplotlib is imported only to draw one."""

@@ -1,1 +1,0 @@
-"""What `trajfeed plot` reads, and how it draws that."""
