@@ -1,5 +1,6 @@
 """The one checksum of the stored format: XXH3, 128 bits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,3 +33,13 @@ class Extent:
             raise ChecksumError(f"it has {len(data):,} of its {self.size:,} bytes")
         if checksum(data) != self.checksum:
             raise ChecksumError("its checksum does not match")
+
+
+def gaps(size: int, ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The (offset, size) ranges of a file of `size` bytes that none of `ranges` covers."""
+    found, position = [], 0
+    for offset, length in [*sorted(ranges), (size, 0)]:
+        if offset > position:
+            found.append((position, offset - position))
+        position = max(position, offset + length)
+    return found

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from trajfeed.shards.catalog.block_table import SCHEMA, BlockTable, encode_block_table
+from trajfeed.shards.catalog.bounds import join_bounds
 from trajfeed.shards.catalog.claims import stake_claim
 from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
 from trajfeed.shards.catalog.manifest import Manifest, Split, decode_manifest
@@ -29,7 +30,7 @@ from trajfeed.shards.storage.checksum import Extent, checksum
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.split_writer import Target
-from trajfeed.shards.writing.summary import SplitSummary, join_bounds, join_columns
+from trajfeed.shards.writing.summary import SplitSummary, join_columns
 
 
 class Draft:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import xxhash
 
 from trajfeed.shards.catalog.block_table import SCHEMA, BlockTable, block_row, encode_block_table
+from trajfeed.shards.catalog.bounds import Bounds
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Strings
@@ -14,7 +15,7 @@ from trajfeed.shards.reading.blocks import HeldBlocks
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.writing.intake import admit, tables_of
 from trajfeed.shards.writing.settings import WriteSettings
-from trajfeed.shards.writing.summary import Bounds, SplitSummary
+from trajfeed.shards.writing.summary import SplitSummary
 
 
 def hold(items: object) -> tuple[HeldBlocks, tuple[ColumnSpec, ...], Bounds]:

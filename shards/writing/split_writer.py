@@ -1,7 +1,8 @@
 """Writing the shards of one split."""
 
+import contextlib
 import os
-import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.storage.local import move_into_place
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.scratch import naming_full_scratch, scratch_folder
 from trajfeed.shards.units import parse_size
 from trajfeed.shards.writing.intake import admit
 from trajfeed.shards.writing.settings import WriteSettings
@@ -86,7 +88,7 @@ class SplitWriter:
         block = pa.concat_tables(self._pending).combine_chunks()
         self._pending, self._pending_points = [], 0
         name = f"{self._stem}-{len(self._summary.shards):05d}.{self._settings.format}"
-        with self._location.explaining("write", name):
+        with self._explaining(name):
             self._shard = self._shard or _OpenShard(self._location, name, self._summary.columns)
             self._shard.add(block)
         self._written += len(block)
@@ -96,8 +98,15 @@ class SplitWriter:
     def _close_shard(self) -> None:
         shard, self._shard = self._shard, None
         if shard:
-            with self._location.explaining("write", shard.name):
+            with self._explaining(shard.name):
                 shard.close(self._summary)
+
+    @contextlib.contextmanager
+    def _explaining(self, name: str) -> Iterator[None]:
+        """A remote shard grows in the temporary folder, so that is the disk that can fill."""
+        scratch = contextlib.nullcontext() if self._location.is_local else naming_full_scratch()
+        with self._location.explaining("write", name), scratch:
+            yield
 
 
 class _OpenShard:
@@ -107,7 +116,7 @@ class _OpenShard:
         self.name, self.points = name, 0
         self._location, self._format = location, name.rpartition(".")[2]
         self._lengths: list[Array] = []
-        self._folder = None if location.is_local else tempfile.TemporaryDirectory("", "trajfeed-")
+        self._folder = None if location.is_local else scratch_folder("shard")
         self._scratch = os.path.join(self._folder.name if self._folder else location.path, name)
         self._scratch += ".tmp"
         os.makedirs(os.path.dirname(self._scratch), exist_ok=True)

@@ -1,7 +1,7 @@
 """What the manifest and the block table record of the blocks that go into a split."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -10,15 +10,14 @@ import pyarrow as pa
 import xxhash
 
 from trajfeed.shards.catalog.block_table import block_row
+from trajfeed.shards.catalog.bounds import Bounds, join_bounds
 from trajfeed.shards.catalog.manifest import LARGEST_EXTENT, Shard
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.formats.contract import ShardRanges
 from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow, view_numbers
 from trajfeed.shards.model.schema import COORDINATES, ColumnSpec, specs_of
 from trajfeed.shards.model.trajectory import position_columns
-from trajfeed.shards.storage.checksum import Extent, checksum
-
-Bounds = dict[str, tuple[float, float]]
+from trajfeed.shards.storage.checksum import Extent, checksum, gaps
 
 
 @dataclass
@@ -81,24 +80,9 @@ class SplitSummary:
         )
 
 
-def gaps(size: int, ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The (offset, size) ranges of a file of `size` bytes that none of `ranges` covers."""
-    found, position = [], 0
-    for offset, length in [*sorted(ranges), (size, 0)]:
-        if offset > position:
-            found.append((position, offset - position))
-        position = max(position, offset + length)
-    return found
-
-
 def lengths_of(table: pa.Table) -> Array:
     lists = next(column for column in table.columns if pa.types.is_list(column.type))
     return np.concatenate([np.diff(view_numbers(chunk.offsets)) for chunk in lists.chunks])
-
-
-def join_bounds(first: Mapping[str, Any], second: Mapping[str, Any]) -> Bounds:
-    both = {name: [*first.get(name, ()), *second.get(name, ())] for name in {**first, **second}}
-    return {name: (min(values), max(values)) for name, values in both.items()}
 
 
 def join_columns(known: Sequence[ColumnSpec], new: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:

@@ -106,7 +106,7 @@ def test_a_file_that_changes_after_indexing_is_an_error(tmp_path):
     ],
 )
 def test_what_cannot_be_indexed_points_to_build(tmp_path, monkeypatch, table, message):
-    monkeypatch.setattr("trajfeed.shards.writing.index.LARGEST_GROUP_POINTS", 1000)
+    monkeypatch.setattr("trajfeed.shards.indexing.index.LARGEST_GROUP_POINTS", 1000)
     file = tmp_path / "a.parquet"
     file.write_text("id,lon,lat\n") if table is None else pq.write_table(table, file)
     before = snapshot(tmp_path)

@@ -1,0 +1,1 @@
+"""Datasets made of files where they lie: found as sources are, published as shards are."""

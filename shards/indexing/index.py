@@ -1,0 +1,178 @@
+"""`index`: a dataset made of Parquet or Arrow files where they lie."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.formats.contract import EncodedBlock
+from trajfeed.shards.formats.foreign import FOREIGN_FORMATS
+from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.schema import MICROSECONDS, conform, guess_time_unit
+from trajfeed.shards.progress import Progress, silent
+from trajfeed.shards.sources.files import File
+from trajfeed.shards.storage.address import Address, Url
+from trajfeed.shards.writing.draft import Draft
+from trajfeed.shards.writing.settings import WriteSettings
+from trajfeed.shards.writing.summary import SplitSummary
+
+LARGEST_GROUP_POINTS = 4_000_000
+"""A stream's default window: a larger block would break its bound on memory."""
+_STARTS = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_USE_BUILD = "Use `trajfeed build`, which writes shards of its own."
+
+
+def index(
+    inputs: Url | Sequence[Url],
+    url: Url,
+    *,
+    split: str = "train",
+    columns: Sequence[str] | None = None,
+    time_unit: str | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+) -> int:
+    """Publish a manifest for files, folders or globs that already have one trajectory a row.
+
+    The files are read once, for checksums and lengths, and must not change afterwards. Their
+    columns need our names, or TrajDL's; `columns` keeps only some. Columns that are null
+    throughout are left out. Times that are plain numbers count in `time_unit` (s, ms, us or ns),
+    by default the one that their size suggests. Returns the version that was published.
+    """
+    from trajfeed.shards.sources.listing import list_files  # every parser: slow to import
+
+    if time_unit not in (None, *MICROSECONDS):
+        raise UsageError(f"time_unit must be one of {', '.join(MICROSECONDS)}, not {time_unit!r}.")
+    urls = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    files, _, _ = list_files([os.fspath(each) for each in urls], None, storage_options)
+    files = [file for file in files if file.suffix != ".json"] or files  # side files of exports
+    settings = WriteSettings(append=append, overwrite=overwrite)
+    with Draft(url, settings, storage_options, beside_other_files=True) as draft:
+        indexer = _Indexer(split, draft.target.location.address, columns, time_unit)
+        for done, file in enumerate(files, 1):
+            indexer.add(file)
+            progress("Indexing", done, len(files))
+        known = {column.name for column in draft.target.columns}
+        return draft.publish([indexer.finish(known)]).version
+
+
+class _Indexer:
+    def __init__(
+        self, split: str, dataset: Address, columns: Sequence[str] | None, time_unit: str | None
+    ) -> None:
+        self._summary = SplitSummary(split)
+        self._dataset, self._columns = dataset, columns
+        self._unit, self._unit_is_given = time_unit, time_unit is not None
+        self._filled: set[str] = set()
+
+    def add(self, file: File) -> None:
+        if file.archive or file.is_dataset:
+            raise DataError(f"{file.name} is not a plain Parquet or Arrow file. {_USE_BUILD}")
+        root, path = self._place(file)
+        with _on_disk(file) as local, pa.memory_map(local) as mapped:
+            data = mapped.read_buffer()
+            if (format := _STARTS.get(data[:4].to_pybytes())) is None:
+                raise DataError(f"{file.name} is not a Parquet or Arrow file. {_USE_BUILD}")
+            try:
+                ranges = FOREIGN_FORMATS[format].locate(data)
+                assert ranges.footer
+                footer = FOREIGN_FORMATS[format].parse_footer(data.slice(*ranges.footer))
+                lengths = [
+                    self._inspect(format, EncodedBlock(data.slice(offset, size), offset, n, footer))
+                    for n, (offset, size) in enumerate(ranges.blocks)
+                ]
+            except DataError as error:
+                raise DataError(f"{file.name}: {error}") from None
+            except (pa.ArrowException, OSError, EOFError, IndexError) as error:
+                raise DataError(f"{file.name} cannot be indexed: {error}. {_USE_BUILD}") from None
+            if any(map(len, lengths)):
+                self._summary.add_shard(local, ranges, lengths, path=path, format=format, root=root)
+
+    def finish(self, known: set[str]) -> SplitSummary:
+        summary = self._summary
+        summary.columns = tuple(c for c in summary.columns if c.name in self._filled | known)
+        unit = self._unit or "us"
+        summary.shards = [dataclasses.replace(shard, time_unit=unit) for shard in summary.shards]
+        return summary
+
+    def _place(self, file: File) -> tuple[str | None, str]:
+        """A file inside the dataset's folder needs no root, so the folder can be moved."""
+        address, inside = Address.parse(file.name), f"{self._dataset}/"
+        if file.location.address.query or file.location.address.user:
+            raise UsageError(
+                f"{file.name} needs credentials in its URL, and a manifest keeps none. {_USE_BUILD}"
+            )
+        if address.protocol == self._dataset.protocol == "file":  # gc must know its own files
+            folder, name = os.path.split(address.path)
+            if f"{os.path.realpath(folder)}/".startswith(real := f"{os.path.realpath(inside)}/"):
+                return None, f"{os.path.realpath(folder)}/{name}".removeprefix(real)
+        if str(address).startswith(inside):
+            return None, str(address).removeprefix(inside)
+        if address.protocol == "file" and self._dataset.protocol != "file":
+            raise UsageError(
+                f"{file.name} is local, and a remote dataset may not point to local files. "
+                "Upload it first, or index into a local folder."
+            )
+        root, _, name = str(address).rpartition("/")
+        return root or "/", unquote(name) if address.is_http else name
+
+    def _inspect(self, format: str, block: EncodedBlock) -> Array:
+        if not len(block.data):
+            return np.zeros(0, np.int64)
+        present = FOREIGN_FORMATS[format].schema(block.footer).names
+        if missing := set(self._columns or ()).difference(present):
+            raise DataError(f"it has no column {min(missing)!r}, only: {', '.join(present)}.")
+        if (points := FOREIGN_FORMATS[format].least_points(block)) <= LARGEST_GROUP_POINTS:
+            table = FOREIGN_FORMATS[format].decode_foreign(block, self._columns or present)
+            if not len(table):
+                return np.zeros(0, np.int64)
+            table = conform(table, self._time_unit(table))
+            lengths = self._summary.inspect(table)
+            points = int(lengths.sum())
+        if points > LARGEST_GROUP_POINTS:
+            raise DataError(
+                f"row group {block.group} has {points:,} points or more, and a stream's window "
+                f"holds {LARGEST_GROUP_POINTS:,}. {_USE_BUILD}"
+            )
+        if not lengths.all():
+            raise DataError(
+                f"row {lengths.argmin()} of row group {block.group} has no points. {_USE_BUILD}"
+            )
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            values = column.chunk(0).flatten() if pa.types.is_list(column.type) else column
+            if values.null_count < len(values):
+                self._filled.add(name)
+        return lengths
+
+    def _time_unit(self, table: pa.Table) -> str:
+        if not self._unit_is_given and (guess := guess_time_unit(table)):
+            if self._unit not in (None, guess):
+                raise DataError(
+                    f"its times look like {guess}, and earlier ones like {self._unit}. Pass "
+                    "--time-unit if they do share one."
+                )
+            self._unit = guess
+        return self._unit or "us"
+
+
+@contextlib.contextmanager
+def _on_disk(file: File) -> Iterator[str]:
+    """A local path to the file's own bytes."""
+    if file.location.is_local:
+        yield file.path
+        return
+    with tempfile.NamedTemporaryFile(prefix="trajfeed-") as copy:
+        with file.location.explaining("read", ""), file.location.fs.open(file.path) as source:
+            shutil.copyfileobj(source, copy)
+        copy.flush()
+        yield copy.name
