@@ -61,3 +61,14 @@ def unwrapped(offsets: Ints, lon: Array) -> Array:
             result[i] = lon[i] + 360 * turns
             previous = result[i] if math.isfinite(result[i]) else previous
     return result
+
+
+@kernel
+def unit_vectors(lon: Array, lat: Array) -> Array:
+    """Points on the unit sphere, shaped [n, 3]."""
+    points = np.empty((len(lon), 3))
+    for i in range(len(lon)):
+        sin_lon, cos_lon = sin_cos(lon[i])
+        sin_lat, cos_lat = sin_cos(lat[i])
+        points[i, 0], points[i, 1], points[i, 2] = cos_lat * cos_lon, cos_lat * sin_lon, sin_lat
+    return points

@@ -1,11 +1,12 @@
-"""What both tokenizers share: special tokens, single sequences, saving and loading."""
+"""What all tokenizers share: special tokens, single sequences, saving and loading."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from trajfeed.legacy import link_old_method
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
@@ -17,14 +18,39 @@ SPECIALS = ("bos", "eos", "unk", "mask", "pad")
 
 
 class Tokenizer:
-    """A vocabulary. `counts[token]` is the number of points that it had when it was built."""
+    """A vocabulary. `counts[token]` is the number of points that it had when it was built.
+
+    `reads` and `independent` mean what they do for a `Transform`. A subclass that overrides
+    `encode` or `encode_points` must declare them again, as class attributes. Until it does, it gets
+    every column, one batch at a time.
+    """
 
     counts: Ints
     reads: frozenset[str]
     _specials: dict[str, int]
     _size: int
     _kind: ClassVar[str]
+    _reads_known: ClassVar[bool] = False
     default_collapse: ClassVar[str | None]
+    independent: bool = False
+
+    def __init_subclass__(cls, declared: bool = False, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        link_old_method(cls, "encode", "_encode")
+        link_old_method(cls, "encode_points", "_encode_points")
+        link_old_method(cls, "is_per_point", "_per_point")
+        link_old_method(cls, "default_collapse", "_collapse")
+        nearest = next(k for k in cls.__mro__ if "reads" in vars(k) or _encodes(k))
+        if nearest is cls or "_reads_known" not in vars(nearest):
+            cls._reads_known = declared or vars(nearest).get("reads") is not None
+        nearest = next(k for k in cls.__mro__ if "independent" in vars(k) or _encodes(k))
+        if "independent" not in vars(nearest):
+            cls.independent = False
+
+    @property
+    def needs(self) -> frozenset[str] | None:
+        """`reads`, or None, for every column, if a subclass encodes and has not declared it."""
+        return self.reads if self._reads_known else None
 
     def __len__(self) -> int:
         """The number of ids, special ones included: the size of an embedding table."""
@@ -83,11 +109,20 @@ class Tokenizer:
         return checksum(self._content())
 
     def encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
-        """New arrays: the tokens, and what runs are found by, which is `cells` or the tokens."""
+        """Two new int64 arrays: the tokens, and the values by which runs of points are found.
+
+        Args:
+            batch: The trajectories.
+            cells: Whether runs are found by cell or location. If not, both arrays are the tokens.
+        """
         raise NotImplementedError
 
     def is_per_point(self, batch: TrajectoryBatch) -> bool:
+        """Whether `encode` gives a token for each point of `batch`, and not for each row."""
         return True
+
+    def _read(self, columns: Iterable[str]) -> None:
+        self.reads = frozenset(columns).union(getattr(type(self), "reads", None) or ())
 
     def _content(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -129,6 +164,12 @@ class Tokenizer:
         return array.astype(np.int64)
 
 
+def _encodes(kind: type) -> bool:
+    return (
+        not vars(kind).keys().isdisjoint(("encode", "encode_points", "_encode", "_encode_points"))
+    )
+
+
 class _NoSpecialError(UsageError, AttributeError):
     """Also an AttributeError, so that `hasattr(tokenizer, "pad")` answers."""
 
@@ -136,7 +177,7 @@ class _NoSpecialError(UsageError, AttributeError):
 def checked_tokenizer(tokenizer: object) -> Tokenizer:
     if not isinstance(tokenizer, Tokenizer):
         raise UsageError(
-            f"tokenizer must be a GridTokenizer or a LocSeqTokenizer, not "
+            f"tokenizer must be a tokenizer, such as a GridTokenizer or a LocSeqTokenizer, not "
             f"{type(tokenizer).__name__}. Make one with build() or load()."
         )
     return tokenizer

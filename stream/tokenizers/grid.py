@@ -15,19 +15,24 @@ from trajfeed.shards.model.positions import (
     latitude,
     mercator_y,
 )
+from trajfeed.stream.defaults import by_default
+from trajfeed.stream.tokenizers.cells import Cells, Search, flat_points
+from trajfeed.stream.tokenizers.grid_search import search_rows
 
 _DEGREE = 7
 _UNSURE = -2
 _WHOLE, _WHOLE_BITS = 1.5 * 2.0**52, 0x4338 << 48  # a float whose last bit is worth 1, and its bits
 
 
-class Grid:
+class Grid(Cells):
     """Cells of `cell_size` over the half-open `bbox`, numbered in rows from its south-west corner.
 
     The box is (min_lon, min_lat, max_lon, max_lat) and the size is in Web Mercator units; on a
     `planar` grid both are in the data's own unit. A box may cross the 180th meridian, written
     either as 170 to −170 or as 170 to 190.
     """
+
+    independent = True
 
     def __init__(self, bbox: Any, cell_size: Any = 100, *, planar: bool = False) -> None:
         self.planar = bool(planar)
@@ -54,6 +59,10 @@ class Grid:
     def __repr__(self) -> str:
         return f"Grid({self.columns} columns, {self.rows} rows, bbox={self.bbox})"
 
+    @by_default
+    def size(self) -> int | None:
+        return len(self)
+
     @property
     def ground_size(self) -> tuple[float, float]:
         """A cell's width and height in metres, in the middle of the box."""
@@ -63,8 +72,9 @@ class Grid:
 
     def locate(self, lon: Any, lat: Any) -> Ints:
         """The cell id of each point, or −1 outside the box."""
-        x, y = np.broadcast_arrays(np.asarray(lon, np.float64), np.asarray(lat, np.float64))
-        return self._locate(x.flatten(), y.flatten()).reshape(x.shape)
+        x, y, shape = flat_points(lon, lat)
+        cells = _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
+        return cells.reshape(shape)
 
     def centres(self, cells: Any) -> Array:
         """The centre of each cell, shaped (…, 2): degrees, or the unit of a planar grid."""
@@ -76,8 +86,16 @@ class Grid:
             x = np.where(x > 180, x - 360, x)
         return np.stack([x, y], axis=-1)
 
-    def _locate(self, x: Array, y: Array) -> Ints:
-        return _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
+    def search(self, known: Ints) -> Search:
+        """A search for the nearest of `known`, in the unit of `cell_size`."""
+        west, _, east, _ = self.bbox
+        # On a box that goes nearly round the world, the way over the 180th meridian is shorter.
+        round_world = not self.planar and east - west > 180
+        girth = 360 * self._box[4] / self.cell_size[0] if round_world else math.inf
+        return search_rows(known, self.columns, girth, *self.cell_size)
+
+    def settings(self) -> dict[str, Any]:
+        return {"bbox": list(self.bbox), "cell_size": list(self.cell_size), "planar": self.planar}
 
     def _fit_rows(self) -> Array:
         """A polynomial from latitude, as ±1 over the box, to row; last, a bound on its error.

@@ -40,7 +40,7 @@ _MOST_IDS = 100_000_000
 _SPELLINGS = {f"{a}{name}{b}": name for name in SPECIALS for a, b in ("<>", "[]")}
 
 
-class LocSeqTokenizer(Tokenizer):
+class LocSeqTokenizer(Tokenizer, declared=True):
     """Tokens for the values of `column`. Make one with `build`, with `load`, or from an id table.
 
     `vocab` maps each location to its id, or lists them in id order. Its keys such as "<PAD>" or
@@ -50,6 +50,7 @@ class LocSeqTokenizer(Tokenizer):
     """
 
     _kind, default_collapse = "LocSeqTokenizer", None
+    independent = True
 
     def __init__(
         self,
@@ -59,7 +60,8 @@ class LocSeqTokenizer(Tokenizer):
         specials: bool | Mapping[str, int] = True,
         counts: Any = None,
     ) -> None:
-        self.column, self.reads = _checked_column(column), frozenset((column,))
+        self.column = _checked_column(column)
+        self._read([column])
         table = id_pairs(vocab)
         given = dict(specials) if isinstance(specials, Mapping) else {}
         if specials is True:

@@ -27,6 +27,7 @@ class Calendar(Transform, trusted=True):
     """
 
     reads = frozenset(("time",))
+    independent = True
 
     def __init__(self, timezone: str | ZoneInfo) -> None:
         self.timezone = str(timezone)
@@ -41,6 +42,9 @@ class Calendar(Transform, trusted=True):
                 f"{timezone!r} is not a known time zone. Give a name such as 'Europe/Lisbon' or "
                 "'UTC'. On a system with no zone database, pip install tzdata."
             )
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         times = numbers_of(batch, "time", "Calendar")

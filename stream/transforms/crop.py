@@ -6,6 +6,7 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.defaults import by_default
 from trajfeed.stream.transforms.base import CROP, Transform, choice, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, row_draws
 
@@ -33,6 +34,15 @@ class Crop(Transform, trusted=True):
         self.max_length = None if max_length is None else whole_number("max_length", max_length)
         self.where = choice("where", where, "random", "head", "tail")
 
+    @by_default
+    def independent(self) -> bool:
+        return self.fraction is None or self.fraction.independent
+
+    def longest(self, length: int | None) -> int | None:
+        if length is not None and self.fraction is not None:
+            length = min(max(int(self.fraction.highest * length), 1), length)
+        return min((n for n in (length, self.max_length) if n is not None), default=None)
+
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, CROP)
         kept = lengths = batch.lengths
@@ -54,10 +64,14 @@ class Stride(Transform, trusted=True):
     """Keeps the points `[start::every]`, counted from 0. A row too short for any keeps its last."""
 
     reads = frozenset[str]()
+    independent = True
 
     def __init__(self, every: int, start: int = 0) -> None:
         self.every = whole_number("every", every)
         self.start = whole_number("start", start, 0)
+
+    def longest(self, length: int | None) -> int | None:
+        return length and max(-((self.start - length) // self.every), 1)
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         lengths = batch.lengths

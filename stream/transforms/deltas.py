@@ -31,10 +31,14 @@ class Deltas(Transform, trusted=True):
     """
 
     reads = POSITIONS | {"time"}
+    independent = True
 
     def __init__(self, to: str = "previous", *, unit: str = "metres") -> None:
         self.to = choice("to", to, "previous", "next")
         self.unit = choice("unit", unit, *UNITS)
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         offsets, shift = batch.offsets, int(self.to == "next")
@@ -70,6 +74,10 @@ class Project(Transform, trusted=True):
     """Adds Web Mercator `x` and `y` (R = 6,378,137). They are finite even at the poles."""
 
     reads = frozenset(("lon", "lat"))
+    independent = True
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         _, lon, lat = positions(batch, "Project", planar=False)

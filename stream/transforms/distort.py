@@ -10,6 +10,7 @@ from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
 from trajfeed.shards.model.positions import MERCATOR_RADIUS, POSITIONS, positions
 from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
+from trajfeed.stream.defaults import by_default
 from trajfeed.stream.transforms.base import DISTORT, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
@@ -24,17 +25,32 @@ class Distort(Transform, trusted=True):
     """
 
     reads = POSITIONS
+    planar: bool | None = None
 
     def __init__(
-        self, rate: RateLike, radius: float = 50, law: str = "ring", *, unit: str = "metres"
+        self,
+        rate: RateLike,
+        radius: float = 50,
+        law: str = "ring",
+        *,
+        unit: str = "metres",
+        planar: bool | None = None,
     ) -> None:
         self.rate = Rate("rate", rate)
         self.radius = finite("radius", radius, 0)
         self.law = choice("law", law, "ring", "gaussian")
         self.unit = choice("unit", unit, *UNITS)
+        self.planar = choice("planar", planar, None, True, False)
+
+    @by_default
+    def independent(self) -> bool:
+        return self.rate.independent
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
-        names, x, y = positions(batch, "Distort", planar)
+        names, x, y = positions(batch, "Distort", self.planar if planar is None else planar)
         keys, batch = spend_keys(batch, DISTORT)
         moved, bits = movers(batch.offsets, keys, self.rate.of_rows(batch.offsets, keys))
         east, north = (ring if self.law == "ring" else _gaussian)(bits, self.radius)

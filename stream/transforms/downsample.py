@@ -6,6 +6,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
+from trajfeed.stream.defaults import by_default
 from trajfeed.stream.transforms.base import DOWNSAMPLE, Transform, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
@@ -22,6 +23,13 @@ class Downsample(Transform, trusted=True):
     def __init__(self, rate: RateLike, exact: bool = False, keep_ends: bool = True) -> None:
         self.rate = Rate("rate", rate)
         self.exact, self.keep_ends = bool(exact), bool(keep_ends)
+
+    @by_default
+    def independent(self) -> bool:
+        return self.rate.independent
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, DOWNSAMPLE)

@@ -7,6 +7,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
+from trajfeed.stream.defaults import by_default
 from trajfeed.stream.transforms.base import MASK, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import Rate, RateLike
@@ -31,6 +32,13 @@ class Mask(Transform, trusted=True):
         self.where = choice("where", where, "random", "tail")
         if where == "tail" and span != 1:
             raise UsageError("Mask(where='tail') masks one run at the end. Leave span out.")
+
+    @by_default
+    def independent(self) -> bool:
+        return self.rate.independent
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, MASK)

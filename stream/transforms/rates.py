@@ -26,6 +26,16 @@ class Rate:
         if not callable(self._given) and not len(self._given):
             raise UsageError(f"{name} is an empty list. Give at least one value.")
 
+    @property
+    def independent(self) -> bool:
+        """A function sees the lengths of a whole batch, so it must say so itself."""
+        return not callable(self._given) or getattr(self._given, "independent", False) is True
+
+    @property
+    def highest(self) -> float:
+        """No row's rate is above this."""
+        return 1.0 if callable(self._given) else float(self._given.max())
+
     def of_rows(self, offsets: Ints, keys: Keys) -> Array:
         """One rate for each row."""
         if not callable(self._given):

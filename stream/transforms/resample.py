@@ -28,6 +28,8 @@ class Resample(Transform, trusted=True):
     the great circle.
     """
 
+    independent = True
+
     def __init__(
         self,
         points: int | None = None,
@@ -44,6 +46,9 @@ class Resample(Transform, trusted=True):
         # Near a pole, either coordinate's result depends on the other.
         timed = () if interval is None else ("time",)
         self.reads = frozenset(("lon", "lat", *timed, *self.angles, *self.ids))
+
+    def longest(self, length: int | None) -> int | None:
+        return self.points
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         for name in self.ids:

@@ -20,6 +20,7 @@ from trajfeed.stream.transforms.derived import checked_into, numbers_of, with_co
 class _Scaler(Transform, trusted=True):
     """Maps one point or trajectory column `into` another, or in place. `time` counts in seconds."""
 
+    independent = True
     _kind: ClassVar[str]
     _settings: ClassVar[tuple[str, ...]]
 
@@ -90,6 +91,9 @@ class _Scaler(Transform, trusted=True):
         if self.column == "time":
             return np.where(values == NO_TIME, np.nan, values / 1e6)
         return values
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         per_point = self.column in batch.point_data

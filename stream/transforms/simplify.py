@@ -13,7 +13,7 @@ from trajfeed.shards.model.positions import (
     mercator_y,
     positions,
 )
-from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, sin_cos, unwrapped
+from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, unit_vectors, unwrapped
 from trajfeed.stream.transforms.base import Transform, choice, finite
 
 
@@ -26,33 +26,27 @@ class Simplify(Transform, trusted=True):
     """
 
     reads = POSITIONS
+    independent = True
 
     def __init__(self, tolerance: float, *, unit: str = "metres") -> None:
         self.tolerance = finite("tolerance", tolerance, 0)
         self.unit = choice("unit", unit, *UNITS)
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         names, x, y = positions(batch, "Simplify")
         on_sphere = names[0] == "lon" and self.unit != "mercator"
         limit = self.tolerance
         if on_sphere:
-            points = _unit_vectors(x, y)
+            points = unit_vectors(x, y)
             limit = 2 * math.sin(min(limit / EARTH_RADIUS, math.pi) / 2)  # as a chord
         else:
             if names[0] == "lon":
                 x, y = unwrapped(batch.offsets, x) * UNITS_PER_DEGREE, mercator_y(y)
             points = np.column_stack([x, y])
         return batch.keep_points(_corners(batch.offsets, points, limit**2, on_sphere))
-
-
-@kernel
-def _unit_vectors(lon: Array, lat: Array) -> Array:
-    points = np.empty((len(lon), 3))
-    for i in range(len(lon)):
-        sin_lon, cos_lon = sin_cos(lon[i])
-        sin_lat, cos_lat = sin_cos(lat[i])
-        points[i, 0], points[i, 1], points[i, 2] = cos_lat * cos_lon, cos_lat * sin_lon, sin_lat
-    return points
 
 
 @kernel

@@ -3,6 +3,7 @@
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
 )
+from trajfeed.stream.defaults import by_default
 from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
 from trajfeed.stream.tokenizers.runs import run_starts
 from trajfeed.stream.transforms.base import Transform, choice
@@ -25,7 +26,14 @@ class Tokenize(Transform, trusted=True):
         choice("collapse", collapse, "cell", "token", None, "default")
         self.collapse = tokenizer.default_collapse if collapse == "default" else collapse
         self.into = checked_into(into, "Tokenize")
-        self.reads = tokenizer.reads
+        self.reads = tokenizer.needs
+
+    @by_default
+    def independent(self) -> bool:
+        return self.tokenizer.independent
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         tokenizer = self.tokenizer

@@ -139,3 +139,33 @@ def test_a_missing_position_harms_no_other_row(case):
     names = [name for name in ("lon", "lat", "x", "y", "height") if name in batch]
     holed = batch.with_columns({name: np.where(holes, np.nan, batch[name]) for name in names})
     assert contents(transform(holed)[4:]) == contents(transform(batch)[4:])
+
+
+def test_it_keeps_to_the_length_that_it_promises(case):
+    transform, batch = case
+    for before, after in zip(batch.lengths.tolist(), transform(batch).lengths, strict=True):
+        bounds = [transform.longest(n) for n in (before, before + 1, None)]
+        assert all(after <= bound for bound in bounds if bound is not None)
+
+
+@pytest.mark.parametrize(
+    ("transform", "bounds"),
+    [
+        (s.Crop(max_length=9), [9, 9]),
+        (s.Crop([0.25, 0.5]), [50, None]),
+        (s.Crop(lambda n: 0.1, 200), [100, 200]),
+        (s.Stride(3, 2), [33, None]),
+        (s.Resample(points=300), [300, 300]),
+        (s.Resample(interval=5), [None, None]),
+        (s.Downsample(0.5), [100, None]),
+        (s.Deltas(), [100, None]),
+    ],
+)
+def test_the_promised_length_is_as_tight_as_the_settings_allow(transform, bounds):
+    assert [transform.longest(100), transform.longest(None)] == bounds
+
+
+@pytest.mark.parametrize("kind", [s.Downsample, s.Distort, s.Mask, s.Crop])
+def test_a_rate_that_is_a_function_may_depend_on_batch_mates(kind):
+    assert kind([0.1, 0.5]).independent
+    assert not kind(lambda lengths: lengths / lengths.max()).independent
