@@ -67,7 +67,7 @@ def build(
     """
     # These bring in DuckDB, which a program that only reads datasets should not wait for.
     from trajfeed.shards.building.builder import Builder
-    from trajfeed.shards.building.settings import Cleaning, Reading, Splitting
+    from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
 
     if engine not in ("local", "ray"):
         raise UsageError(f"There is no --engine {engine!r}. Choose from: local, ray.")

@@ -1,4 +1,4 @@
-"""One build from start to end: plan, run an engine, report, publish."""
+"""One build from start to end: guess, run an engine, report, publish."""
 
 import os
 import tempfile
@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from trajfeed.shards.building import local
-from trajfeed.shards.building.inputs import Inputs, find_inputs
-from trajfeed.shards.building.parsing import TypeChangedError
-from trajfeed.shards.building.plan import Plan, make_plan, widen_types
+from trajfeed.shards.building.chunks import TypeChangedError
 from trajfeed.shards.building.rejects import Rejects
 from trajfeed.shards.building.report import RULES, BuildReport, count
-from trajfeed.shards.building.settings import Cleaning, Reading, Splitting
 from trajfeed.shards.building.sorting import Workspace
 from trajfeed.shards.building.stages import Outcome
 from trajfeed.shards.catalog.versions import list_versions
 from trajfeed.shards.errors import DataError
+from trajfeed.shards.guessing.guess import make_spec, widen_types
+from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.progress import Progress
+from trajfeed.shards.sources.inputs import Inputs, find_inputs
 from trajfeed.shards.sources.layouts import LAYOUTS
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.location import Location
@@ -45,20 +46,20 @@ class Builder:
         draft = Draft(url, self.writing, self.storage_options)  # refuses before any reading
         layout = LAYOUTS[self.reading.layout] if self.reading.layout else None
         inputs = find_inputs(sources, layout, self.storage_options)
-        plan = make_plan(inputs.read, inputs.layout, self.reading, self.cleaning, self.splitting)
-        plan.request = replace(plan.request, chunk_bytes=self._chunk_bytes)
+        spec = make_spec(inputs.read, inputs.layout, self.reading, self.cleaning, self.splitting)
+        spec.request = replace(spec.request, chunk_bytes=self._chunk_bytes)
         try:
-            return self._attempt(inputs, plan, draft)
+            return self._attempt(inputs, spec, draft)
         except TypeChangedError:
             self.progress("Checking types", 0, None)
-            widen_types(plan, inputs.read)
-            return self._attempt(inputs, plan, Draft(url, self.writing, self.storage_options))
+            widen_types(spec, inputs.read)
+            return self._attempt(inputs, spec, Draft(url, self.writing, self.storage_options))
 
     @property
     def _chunk_bytes(self) -> int:
         return min(max(parse_size(self.writing.memory_limit) // 100, 1_000_000), 8_000_000)
 
-    def _attempt(self, inputs: Inputs, plan: Plan, draft: Draft) -> BuildReport:
+    def _attempt(self, inputs: Inputs, spec: BuildSpec, draft: Draft) -> BuildReport:
         memory = parse_size(self.writing.memory_limit)
         threads = max(1, min(_cores(), memory // _MEMORY_PER_THREAD))
         run = local.run
@@ -69,8 +70,8 @@ class Builder:
         with draft, tempfile.TemporaryDirectory(prefix="trajfeed-build-") as folder:
             space = Workspace(Path(folder), memory, threads)
             rejects = Rejects(space.folder) if self.skip_bad_rows else None
-            outcome = run(inputs, plan, draft.target, space, rejects, self.progress)
-            report = self._report(inputs, plan, outcome)
+            outcome = run(inputs, spec, draft.target, space, rejects, self.progress)
+            report = self._report(inputs, spec, outcome)
             if not report.trajectories:
                 raise _nothing_kept(report, rejects)
             order = {name: place for place, name in enumerate(report.splits)}
@@ -93,10 +94,10 @@ class Builder:
             return Location(self.rejects, self.storage_options), ""
         return output, f"rejects-{max(list_versions(output), default=0) + 1:06d}.csv"
 
-    def _report(self, inputs: Inputs, plan: Plan, outcome: Outcome) -> BuildReport:
-        tally, notes = outcome.tally, list(plan.notes)
+    def _report(self, inputs: Inputs, spec: BuildSpec, outcome: Outcome) -> BuildReport:
+        tally, notes = outcome.tally, list(spec.notes)
         found = tally.split_trajectories
-        names = sorted(found, key=_usual_order) if plan.split_column else self.splitting.shares
+        names = sorted(found, key=_usual_order) if spec.split_column else self.splitting.shares
         splits = {
             name: {"trajectories": found[name], "points": tally.split_points[name]}
             for name in names
@@ -134,8 +135,8 @@ class Builder:
             points=tally.split_points.total(),
             splits=splits,
             repeated_ids=outcome.repeated_ids,
-            decisions={"Input": inputs.describe(), **plan.decisions},
-            settings={**settings, "timezone": plan.zone},
+            decisions={"Input": inputs.describe(), **spec.decisions},
+            settings={**settings, "timezone": spec.zone},
             notes=tuple(notes),
         )
 

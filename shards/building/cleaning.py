@@ -8,18 +8,18 @@ import pyarrow.compute as pc
 import xxhash
 
 from trajfeed.shards.building import kernels
-from trajfeed.shards.building.plan import Plan
-from trajfeed.shards.building.report import Tally
-from trajfeed.shards.building.settings import Cut
-from trajfeed.shards.building.trajectories import (
+from trajfeed.shards.building.arrow_batch import (
     GROUP,
     KEY,
     ROW,
-    Trajectories,
+    ArrowBatch,
     changes,
     hash_texts,
     mix,
 )
+from trajfeed.shards.building.report import Tally
+from trajfeed.shards.guessing.settings import Cut
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.values.numbers import matches
@@ -31,37 +31,37 @@ _RESPELLED = r"\d+[.,]0+|\d{1,3}([,. ]\d{3})+|(?s:.*[\pC\x{a0}\x{202f}\x{300}-\x
 _DAY = 86_400_000_000
 
 
-def refine(table: Trajectories, plan: Plan, tally: Tally) -> Trajectories:
+def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
     """Apply every rule that needs no other trajectory, in the documented order."""
-    rules = plan.cleaning
+    rules = spec.cleaning
 
-    def apply(rule: str, kept: Trajectories) -> Trajectories:
-        count_dropped(rule, table, kept, plan, tally)
+    def apply(rule: str, kept: ArrowBatch) -> ArrowBatch:
+        count_dropped(rule, table, kept, spec, tally)
         return kept
 
     if "id" in table.rows and not tally.odd_ids:
         odd = table.rows["id"].filter(matches(table.rows["id"], _RESPELLED))
         tally.odd_ids = tuple(odd[:1].to_pylist())
-    if plan.roles.by_point and plan.has_times:
+    if spec.roles.by_point and spec.has_times:
         table = _in_time_order(table)
-    if len(plan.splitting.shares) > 1:
-        table = table.with_rows({KEY: wrap_numbers(_identify(table, plan))})
+    if len(spec.splitting.shares) > 1:
+        table = table.with_rows({KEY: wrap_numbers(_identify(table, spec))})
     if rules.dedupe:
-        if not plan.roles.by_point:
+        if not spec.roles.by_point:
             table = apply("dedupe", table.keep(_is_first_copy(table)))
         table = apply("dedupe", table.keep_points(~_repeats(table)))
     if rules.box and len(table):
-        inside = _inside(table, rules.box, plan.axes == "xy")
+        inside = _inside(table, rules.box, spec.axes == "xy")
         if rules.bbox_drop == "trajectory":
             inside = np.repeat(np.logical_and.reduceat(inside, table.offsets[:-1]), table.lengths)
         table = apply("bbox", table.keep_points(inside))
     if rules.max_speed:
-        planar = plan.axes == "xy"
+        planar = spec.axes == "xy"
         x, y, times = map(table.numbers, ("x", "y", "time") if planar else ("lon", "lat", "time"))
         calm = kernels.within_speed(table.offsets, x, y, times, rules.max_speed, planar)
         table = apply("max_speed", table.keep_points(calm))
     if rules.cuts and len(table):
-        table = _cut(table, rules.cuts, plan.zone)
+        table = _cut(table, rules.cuts, spec.zone)
     if rules.min_length:
         table = apply("min_length", table.keep(table.lengths >= rules.min_length))
     if rules.max_length:
@@ -70,19 +70,19 @@ def refine(table: Trajectories, plan: Plan, tally: Tally) -> Trajectories:
     return table
 
 
-def count_rows(table: Trajectories, plan: Plan) -> int:
+def count_rows(table: ArrowBatch, spec: BuildSpec) -> int:
     """How many input rows the table holds. All that came from one row lie together."""
-    return table.size if plan.roles.by_point else int(changes(table.rows[ROW]).sum())
+    return table.size if spec.roles.by_point else int(changes(table.rows[ROW]).sum())
 
 
 def count_dropped(
-    rule: str, before: Trajectories, after: Trajectories, plan: Plan, tally: Tally
+    rule: str, before: ArrowBatch, after: ArrowBatch, spec: BuildSpec, tally: Tally
 ) -> None:
-    tally.rows[rule] += count_rows(before, plan) - count_rows(after, plan)
+    tally.rows[rule] += count_rows(before, spec) - count_rows(after, spec)
     tally.points[rule] += before.size - after.size
 
 
-def start_times(table: Trajectories) -> Ints:
+def start_times(table: ArrowBatch) -> Ints:
     """Each trajectory's earliest time; `LAST` if it has none."""
     if "time" in table.points:
         return np.minimum.reduceat(_missing_last(table.numbers("time")), table.offsets[:-1])
@@ -92,7 +92,7 @@ def start_times(table: Trajectories) -> Ints:
     return view_numbers(starts.cast(pa.int64()).fill_null(LAST))
 
 
-def with_digests(table: Trajectories) -> Trajectories:
+def with_digests(table: ArrowBatch) -> ArrowBatch:
     """`table` with a `GROUP` that is equal for input rows that are equal in all that is stored."""
     bounds = np.append(np.flatnonzero(changes(table.rows[ROW])), len(table)).tolist()
     owners = [values for name, values in table.rows.items() if name != ROW]
@@ -110,7 +110,7 @@ def _missing_last(times: Ints) -> Ints:
     return np.where(times == NO_TIME, LAST, times) if times.min(initial=0) == NO_TIME else times
 
 
-def _in_time_order(table: Trajectories) -> Trajectories:
+def _in_time_order(table: ArrowBatch) -> ArrowBatch:
     times = _missing_last(table.numbers("time"))
     backwards = times[1:] < times[:-1]
     backwards[table.offsets[1:-1] - 1] = False
@@ -119,11 +119,11 @@ def _in_time_order(table: Trajectories) -> Trajectories:
     return table.with_point_order(kernels.time_order(table.offsets, times))
 
 
-def _identify(table: Trajectories, plan: Plan) -> Array:
+def _identify(table: ArrowBatch, spec: BuildSpec) -> Array:
     keys = np.zeros(len(table), np.uint64)
     for name in ("entity_id", "id"):
         keys = mix(keys, hash_texts(table.rows[name])) if name in table.rows else keys
-    if plan.roles.by_point:
+    if spec.roles.by_point:
         return keys
     # Rows may have no ids, or the same one.
     keys = mix(mix(keys, start_times(table)), table.lengths)
@@ -151,13 +151,13 @@ def _comparable(values: pa.Array, *, hashed: bool = False) -> Ints:
     return hash_texts(coded.dictionary.cast(pa.string())).view(np.int64)[codes]
 
 
-def _is_first_copy(table: Trajectories) -> Array:
+def _is_first_copy(table: ArrowBatch) -> Array:
     rows, begins = table.numbers(ROW), changes(table.rows[GROUP])
     firsts: Array = rows[begins][np.cumsum(begins) - 1]
     return np.equal(rows, firsts)
 
 
-def _repeats(table: Trajectories) -> Array:
+def _repeats(table: ArrowBatch) -> Array:
     """The points that equal an earlier one with the same time; without times, the one before."""
     columns = [_comparable(values) for values in table.points.values()]
     follows = np.ones(table.size, bool)
@@ -176,7 +176,7 @@ def _repeats(table: Trajectories) -> Array:
     return repeats
 
 
-def _inside(table: Trajectories, box: list[float], planar: bool) -> Array:
+def _inside(table: ArrowBatch, box: list[float], planar: bool) -> Array:
     x, y = map(table.numbers, ("x", "y") if planar else ("lon", "lat"))
     west, south, east, north = box
     if not planar and west > east:  # across the antimeridian
@@ -187,7 +187,7 @@ def _inside(table: Trajectories, box: list[float], planar: bool) -> Array:
     return np.logical_and(inside, (y >= south) & (y <= north))
 
 
-def _cut(whole: Trajectories, cuts: list[Cut], zone: str) -> Trajectories:
+def _cut(whole: ArrowBatch, cuts: list[Cut], zone: str) -> ArrowBatch:
     offsets = whole.offsets
     for cut in cuts:
         starts = _starts(whole, offsets, cut, zone)
@@ -204,7 +204,7 @@ def _cut(whole: Trajectories, cuts: list[Cut], zone: str) -> Trajectories:
     return table
 
 
-def _starts(table: Trajectories, offsets: Ints, cut: Cut, zone: str) -> Array:
+def _starts(table: ArrowBatch, offsets: Ints, cut: Cut, zone: str) -> Array:
     """The points at which `cut` begins a new piece. One without a time never does."""
     if cut.kind == "points":
         places = np.arange(table.size) - np.repeat(offsets[:-1], np.diff(offsets))

@@ -6,8 +6,8 @@ import numpy as np
 
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints
 from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.sphere import EARTH_RADIUS
 
-_EARTH_RADIUS = 6_371_008.8
 _WITNESSES = 4
 
 
@@ -34,7 +34,7 @@ def _reachable(x: Array, y: Array, times: Ints, a: int, b: int, speed: float, pl
         across = math.cos(math.radians(y[a])) * math.cos(math.radians(y[b]))
         haversine = math.sin(math.radians(y[b] - y[a]) / 2) ** 2
         haversine += across * math.sin(math.radians(x[b] - x[a]) / 2) ** 2
-        distance = 2 * _EARTH_RADIUS * math.asin(math.sqrt(min(haversine, 1.0)))
+        distance = 2 * EARTH_RADIUS * math.asin(math.sqrt(min(haversine, 1.0)))
     return bool(distance <= speed * abs(times[b] - times[a]) / 1e6)
 
 

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterable, Iterator
 
-from trajfeed.shards.building.inputs import Inputs
-from trajfeed.shards.building.plan import Plan
+from trajfeed.shards.building.arrow_batch import ArrowBatch
 from trajfeed.shards.building.rejects import Rejects
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.building.sorting import Workspace
-from trajfeed.shards.building.splits import Census, assign, needs_labels, summarise
+from trajfeed.shards.building.splits import Summaries, assign, needs_labels, summarise
 from trajfeed.shards.building.spool import Spool
 from trajfeed.shards.building.stages import Outcome, form, parse_all, store
-from trajfeed.shards.building.trajectories import Trajectories
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.progress import Progress
+from trajfeed.shards.sources.inputs import Inputs
 from trajfeed.shards.writing.split_writer import Target
 
 
 def run(
     inputs: Inputs,
-    plan: Plan,
+    spec: BuildSpec,
     target: Target,
     space: Workspace,
     rejects: Rejects | None,
     progress: Progress,
 ) -> Outcome:
-    tally, census, seed = Tally(), Census(plan, space), target.settings.seed
+    tally, summaries, seed = Tally(), Summaries(spec, space), target.settings.seed
 
-    def read() -> Iterator[Trajectories]:
+    def read() -> Iterator[ArrowBatch]:
         done = 0
-        for parsed in parse_all(inputs.read(plan.request), plan, bool(rejects), space.threads):
+        for parsed in parse_all(inputs.read(spec.request), spec, bool(rejects), space.threads):
             tally.add(parsed.tally)
             if rejects:
                 rejects.add(parsed.bad)
@@ -35,20 +35,20 @@ def run(
             progress("Reading", *inputs.fraction(done, tally.rows_read))
             yield parsed.trajectories
 
-    def label(tables: Iterable[Trajectories]) -> Iterator[Trajectories]:
+    def label(tables: Iterable[ArrowBatch]) -> Iterator[ArrowBatch]:
         parked = Spool(space.folder)
         for table in tables:
-            census.add(summarise(table, plan, seed))
-            if needs_labels(plan):
+            summaries.add(summarise(table, spec, seed))
+            if needs_labels(spec):
                 parked.add(table.to_table())
             else:
-                yield assign(table, None, plan, seed, tally)
-        if needs_labels(plan):
-            labels, done = census.labels(), 0
-            for table in map(Trajectories.from_table, parked.drain()):
-                yield assign(table, labels[done : (done := done + len(table))], plan, seed, tally)
+                yield assign(table, None, spec, seed, tally)
+        if needs_labels(spec):
+            labels, done = summaries.labels(), 0
+            for table in map(ArrowBatch.from_table, parked.drain()):
+                yield assign(table, labels[done : (done := done + len(table))], spec, seed, tally)
                 progress("Splitting", done, len(labels))
 
-    tables = label(form(read(), plan, space, tally, progress))
-    written = store(tables, plan, target, space, tally, progress)
-    return Outcome(tally, written, census.repeated_ids())
+    tables = label(form(read(), spec, space, tally, progress))
+    written = store(tables, spec, target, space, tally, progress)
+    return Outcome(tally, written, summaries.repeated_ids())

@@ -22,7 +22,7 @@ try:
 except ImportError:
     raise UsageError('--engine ray needs Ray Data. Run: pip install "ray[data]"') from None
 
-__all__ = ["Ledger", "on_loopback", "ray", "ray_session"]
+__all__ = ["TaskResults", "on_loopback", "ray", "ray_session"]
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
@@ -83,7 +83,7 @@ def _joined_cluster() -> bool:
         return False
 
 
-class _Book:
+class _Records:
     def __init__(self) -> None:
         self._entries: dict[tuple[str, int], Any] = {}
         self._failures: dict[int, Any] = {}
@@ -104,14 +104,14 @@ class _Book:
         return [self._entries[key] for key in sorted(self._entries)]
 
 
-class Ledger:
+class TaskResults:
     """The counts, bad rows, written shards and failures of all tasks, held by one actor."""
 
     def __init__(self) -> None:
         here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
             ray.get_runtime_context().get_node_id(), soft=True
         )
-        self._book = ray.remote(_Book).options(num_cpus=0, scheduling_strategy=here).remote()
+        self._records = ray.remote(_Records).options(num_cpus=0, scheduling_strategy=here).remote()
 
     def record(
         self,
@@ -121,17 +121,17 @@ class Ledger:
         bad: Sequence[BadRow] = (),
         written: Sequence[SplitSummary] = (),
     ) -> None:
-        ray.get(self._book.record.remote(stage, number, (tally, bad, written)))
+        ray.get(self._records.record.remote(stage, number, (tally, bad, written)))
 
     def fail(self, number: int, error: TrajfeedError) -> None:
-        ray.get(self._book.fail.remote(number, (type(error), str(error))))
+        ray.get(self._records.fail.remote(number, (type(error), str(error))))
 
     def has_failed(self) -> bool:
-        return ray.get(self._book.failure.remote()) is not None
+        return ray.get(self._records.failure.remote()) is not None
 
     def entries(self) -> list[tuple[Tally, Sequence[BadRow], Sequence[SplitSummary]]]:
         """Everything recorded, by stage and then by number."""
-        return list(ray.get(self._book.entries.remote()))
+        return list(ray.get(self._records.entries.remote()))
 
     def wait_for(self, work: Callable[[], Any], stage: str, total: int, progress: Progress) -> Any:
         """The result of `work`, with progress meanwhile. Raises the earliest task's failure."""
@@ -145,7 +145,7 @@ class Ledger:
 
         Thread(target=run, name="trajfeed-ray", daemon=True).start()
         while not wait([result], timeout=0.5).done:
-            progress(stage, ray.get(self._book.counts.remote())[stage], total)
-        if failure := ray.get(self._book.failure.remote()):
+            progress(stage, ray.get(self._records.counts.remote())[stage], total)
+        if failure := ray.get(self._records.failure.remote()):
             raise failure[0](failure[1])
         return result.result()

@@ -16,13 +16,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from trajfeed.shards import sql
+from trajfeed.shards.building.arrow_batch import ArrowBatch, changes
 from trajfeed.shards.building.spool import Spool
-from trajfeed.shards.building.trajectories import Trajectories, changes
 from trajfeed.shards.errors import DataError, StorageError, UsageError
 from trajfeed.shards.model.columns import wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.progress import Progress, silent
-from trajfeed.shards.sources import sql
 from trajfeed.shards.sources.limits import MAX_POINTS
 from trajfeed.shards.sources.rows import quote
 
@@ -72,14 +72,14 @@ class Workspace:
 
 
 def sort_by(
-    tables: Iterable[Trajectories],
+    tables: Iterable[ArrowBatch],
     key: str,
     space: Workspace,
     *,
     merge: bool,
     stage: str = "Sorting",
     progress: Progress = silent,
-) -> Iterator[Trajectories]:
+) -> Iterator[ArrowBatch]:
     """The trajectories in order of their column `key`. Those with one key share a table.
 
     With `merge`, they are also joined into one, which has the columns of the first.
@@ -111,14 +111,14 @@ def sort_by(
     spool.discard()
 
 
-def _gathered(tables: Iterable[Trajectories], key: str, memory: int) -> Iterator[Trajectories]:
+def _gathered(tables: Iterable[ArrowBatch], key: str, memory: int) -> Iterator[ArrowBatch]:
     """The same points in longer runs, where the input is so interleaved that runs are short."""
-    held: list[Trajectories] = []
+    held: list[ArrowBatch] = []
     size = 0
     for table in chain(tables, [None]):
         is_short = table is not None and table.size < _SHORT_RUN * len(table)
         if held and (size > memory or not is_short):
-            joined, held, size = Trajectories.join(held), [], 0
+            joined, held, size = ArrowBatch.join(held), [], 0
             yield joined.gather(joined.rows[key])
         if table is not None and is_short:
             held.append(table)
@@ -127,7 +127,7 @@ def _gathered(tables: Iterable[Trajectories], key: str, memory: int) -> Iterator
             yield table
 
 
-def _into_runs(table: Trajectories, first: int, run_bytes: int) -> Trajectories:
+def _into_runs(table: ArrowBatch, first: int, run_bytes: int) -> ArrowBatch:
     point_bytes = sum(values.nbytes for values in table.points.values()) // table.size
     points = max(run_bytes // (point_bytes + 1), 1)
     counts = -(-table.lengths // points)
@@ -138,13 +138,13 @@ def _into_runs(table: Trajectories, first: int, run_bytes: int) -> Trajectories:
     return table.with_rows({_ARRIVAL: wrap_numbers(arrival), _BEGINS: wrap_numbers(steps == 0)})
 
 
-def _restored(batch: pa.RecordBatch, schema: pa.Schema, names: list[str]) -> Trajectories:
-    return Trajectories.from_table(batch.cast(schema).rename_columns(names))
+def _restored(batch: pa.RecordBatch, schema: pa.Schema, names: list[str]) -> ArrowBatch:
+    return ArrowBatch.from_table(batch.cast(schema).rename_columns(names))
 
 
-def _whole_keys(batches: Iterator[Trajectories], key: str, merge: bool) -> Iterator[Trajectories]:
+def _whole_keys(batches: Iterator[ArrowBatch], key: str, merge: bool) -> Iterator[ArrowBatch]:
     """The same runs, in tables that end only where the key changes."""
-    held: list[Trajectories] = []
+    held: list[ArrowBatch] = []
     size = last_size = 0  # the points held, and those of them that have the last key
     for batch in batches:
         starts = changes(batch.rows[key])
@@ -154,14 +154,14 @@ def _whole_keys(batches: Iterator[Trajectories], key: str, merge: bool) -> Itera
         if merge and last_size > MAX_POINTS:  # before it fills the memory
             raise _too_long(batch, len(batch) - 1)
         if last is not None and (held or last) and size + batch.size >= _TABLE_POINTS:
-            yield Trajectories.join([*held, batch.slice(0, last)])
+            yield ArrowBatch.join([*held, batch.slice(0, last)])
             held, size, batch = [], 0, batch.slice(last, len(batch))
         held.append(batch)
         size += batch.size
-    yield Trajectories.join(held)
+    yield ArrowBatch.join(held)
 
 
-def _too_long(table: Trajectories, row: int) -> DataError:
+def _too_long(table: ArrowBatch, row: int) -> DataError:
     name = quote(table.rows["id"][row].as_py()) if "id" in table.rows else "without an id"
     return DataError(
         f"The trajectory {name} has more than the limit of {MAX_POINTS:,} points. "

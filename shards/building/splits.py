@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trajfeed.shards.building.arrow_batch import KEY, ROW, SPLIT, ArrowBatch, hash_texts, mix
 from trajfeed.shards.building.cleaning import count_dropped, count_rows, start_times
-from trajfeed.shards.building.plan import Plan
 from trajfeed.shards.building.report import Tally
-from trajfeed.shards.building.settings import Splitting
 from trajfeed.shards.building.sorting import Workspace
 from trajfeed.shards.building.spool import Spool
-from trajfeed.shards.building.trajectories import KEY, ROW, SPLIT, Trajectories, hash_texts, mix
 from trajfeed.shards.errors import DataError
+from trajfeed.shards.guessing.settings import Splitting
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import Array, Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.keys import Keys, key_of
 
@@ -30,29 +30,29 @@ _PLACES = {
 }
 
 
-def needs_labels(plan: Plan) -> bool:
-    return plan.splitting.needs_ranking or (plan.cleaning.min_per_entity or 0) > 1
+def needs_labels(spec: BuildSpec) -> bool:
+    return spec.splitting.needs_ranking or (spec.cleaning.min_per_entity or 0) > 1
 
 
-def summarise(table: Trajectories, plan: Plan, seed: int) -> pa.Table:
-    """What `Census` needs to know about each trajectory."""
+def summarise(table: ArrowBatch, spec: BuildSpec, seed: int) -> pa.Table:
+    """What `Summaries` needs to know about each trajectory."""
     columns = {"row": table.rows[ROW]}
-    if not plan.roles.by_point and "id" in table.rows:
+    if not spec.roles.by_point and "id" in table.rows:
         ids = table.rows["id"]
-        columns["id"] = pc.replace_substring_regex(ids, r"#\d+$", "") if plan.cleaning.cuts else ids
-    if needs_labels(plan):
+        columns["id"] = pc.replace_substring_regex(ids, r"#\d+$", "") if spec.cleaning.cuts else ids
+    if needs_labels(spec):
         columns["entity"] = table.rows.get("entity_id", pa.nulls(len(table), pa.string()))
         columns["start"] = wrap_numbers(start_times(table))
-        if plan.splitting.needs_ranking:
-            columns["draw"] = wrap_numbers(_draws(table, plan.splitting, seed))
+        if spec.splitting.needs_ranking:
+            columns["draw"] = wrap_numbers(_draws(table, spec.splitting, seed))
     return pa.table(columns)
 
 
-class Census:
+class Summaries:
     """The summaries of all trajectories, in the order that the second pass will meet them."""
 
-    def __init__(self, plan: Plan, space: Workspace) -> None:
-        self._plan, self._space, self._spool = plan, space, Spool(space.folder)
+    def __init__(self, spec: BuildSpec, space: Workspace) -> None:
+        self._spec, self._space, self._spool = spec, space, Spool(space.folder)
 
     def __len__(self) -> int:
         return self._spool.rows
@@ -73,7 +73,7 @@ class Census:
 
     def labels(self) -> Array:
         """For each trajectory, the number of its split, or `DROPPED`."""
-        labels, splitting = np.full(len(self), DROPPED, np.int16), self._plan.splitting
+        labels, splitting = np.full(len(self), DROPPED, np.int16), self._spec.splitting
         if not len(self):
             return labels
         ranks = ""
@@ -91,22 +91,22 @@ class Census:
 
     @property
     def _kept(self) -> str:
-        if (least := self._plan.cleaning.min_per_entity or 0) <= 1:
+        if (least := self._spec.cleaning.min_per_entity or 0) <= 1:
             return "summary"
         return f"(FROM summary QUALIFY count(*) OVER (PARTITION BY entity) >= {least:d})"
 
 
 def assign(
-    table: Trajectories, labels: Array | None, plan: Plan, seed: int, tally: Tally
-) -> Trajectories:
+    table: ArrowBatch, labels: Array | None, spec: BuildSpec, seed: int, tally: Tally
+) -> ArrowBatch:
     """The trajectories that are kept, each with the name of its split."""
-    splitting = plan.splitting
+    splitting = spec.splitting
     if labels is not None:
         kept = table.keep(labels != DROPPED)
-        count_dropped("min_per_entity", table, kept, plan, tally)
+        count_dropped("min_per_entity", table, kept, spec, tally)
         table, labels = kept, labels[labels != DROPPED]
-    tally.rows_kept += count_rows(table, plan)
-    if plan.split_column:
+    tally.rows_kept += count_rows(table, spec)
+    if spec.split_column:
         return table
     if len(splitting.shares) == 1:
         labels = np.zeros(len(table), np.int16)
@@ -117,7 +117,7 @@ def assign(
     return table.with_rows({SPLIT: pa.array(list(splitting.shares)).take(wrap_numbers(labels))})
 
 
-def _draws(table: Trajectories, splitting: Splitting, seed: int) -> Keys:
+def _draws(table: ArrowBatch, splitting: Splitting, seed: int) -> Keys:
     keys = hash_texts(table.rows["entity_id"]) if splitting.by == "entity" else table.numbers(KEY)
     return mix(keys, np.full(len(table), key_of(seed)))
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from trajfeed.shards.building.arrow_batch import GROUP, KEY, ROW, SPLIT, ArrowBatch
+from trajfeed.shards.building.chunks import Parsed, parse
 from trajfeed.shards.building.cleaning import refine, with_digests
-from trajfeed.shards.building.parsing import Parsed, parse
-from trajfeed.shards.building.plan import Plan
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.building.sorting import Workspace, sort_by
-from trajfeed.shards.building.trajectories import GROUP, KEY, ROW, SPLIT, Trajectories
 from trajfeed.shards.errors import DataError
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, to_arrow, view_numbers
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.rows import Job, list_names
@@ -32,19 +32,19 @@ class Outcome:
     repeated_ids: int = 0
 
 
-def is_grouped(plan: Plan) -> bool:
+def is_grouped(spec: BuildSpec) -> bool:
     """Whether rows that lie apart in the input must meet: points, or copies of a trajectory."""
-    return plan.roles.by_point or plan.cleaning.dedupe
+    return spec.roles.by_point or spec.cleaning.dedupe
 
 
 def parse_all(
-    jobs: Iterable[Job], plan: Plan, skip_bad_rows: bool, threads: int, first: int = 0
+    jobs: Iterable[Job], spec: BuildSpec, skip_bad_rows: bool, threads: int, first: int = 0
 ) -> Iterator[Parsed]:
     """Each chunk in order, parsed in threads, with only a few in memory at once."""
 
     def work(job: Job, number: int) -> Parsed:
-        parsed = parse(job(), number, plan, skip_bad_rows)
-        if plan.cleaning.dedupe and not plan.roles.by_point and len(parsed.trajectories):
+        parsed = parse(job(), number, spec, skip_bad_rows)
+        if spec.cleaning.dedupe and not spec.roles.by_point and len(parsed.trajectories):
             parsed.trajectories = with_digests(parsed.trajectories)
         return parsed
 
@@ -64,29 +64,29 @@ def parse_all(
 
 
 def form(
-    tables: Iterable[Trajectories],
-    plan: Plan,
+    tables: Iterable[ArrowBatch],
+    spec: BuildSpec,
     space: Workspace,
     tally: Tally,
     progress: Progress = silent,
-) -> Iterator[Trajectories]:
+) -> Iterator[ArrowBatch]:
     """Parsed chunks, in input order, to cleaned and cut trajectories."""
-    if is_grouped(plan):
-        merge = plan.roles.by_point
+    if is_grouped(spec):
+        merge = spec.roles.by_point
         tables = sort_by(tables, GROUP, space, merge=merge, stage="Grouping", progress=progress)
-    return filter(len, (refine(table, plan, tally) for table in filter(len, tables)))
+    return filter(len, (refine(table, spec, tally) for table in filter(len, tables)))
 
 
 def store(
-    tables: Iterable[Trajectories],
-    plan: Plan,
+    tables: Iterable[ArrowBatch],
+    spec: BuildSpec,
     target: Target,
     space: Workspace,
     tally: Tally,
     progress: Progress = silent,
 ) -> list[SplitSummary]:
     """Write each trajectory to the shards of its split."""
-    if not target.settings.shuffle and is_grouped(plan):
+    if not target.settings.shuffle and is_grouped(spec):
         tables = sort_by(tables, ROW, space, merge=False, stage="Ordering", progress=progress)
     writers: dict[str, SplitWriter] = {}
     for table in tables:
@@ -95,11 +95,11 @@ def store(
             if name not in writers:
                 if len(writers) == MOST_SPLITS:
                     raise DataError(
-                        f"Column {plan.split_column!r} names more than {MOST_SPLITS} splits: "
+                        f"Column {spec.split_column!r} names more than {MOST_SPLITS} splits: "
                         f"{list_names(list(writers), 5)}. Check --split-by."
                     )
                 # Splits named by a column are not known in advance: each gets less than the last.
-                share = len(writers) + 2 if plan.split_column else len(plan.splitting.shares)
+                share = len(writers) + 2 if spec.split_column else len(spec.splitting.shares)
                 memory = max(space.memory // 4 // share, 8_000_000)
                 settings = replace(target.settings, memory_limit=memory)
                 writers[name] = SplitWriter(replace(target, settings=settings), name, progress)
@@ -110,11 +110,11 @@ def store(
     return [writer.finish() for writer in writers.values()]
 
 
-def _as_stored(table: Trajectories) -> pa.Table:
+def _as_stored(table: ArrowBatch) -> pa.Table:
     rows = {name: values for name, values in table.rows.items() if name not in (ROW, KEY, SPLIT)}
     points = dict(table.points)
     if "time" in points:
         times = table.numbers("time")
         complete = times.min() > NO_TIME
         points["time"] = points["time"].view(TIMESTAMP) if complete else to_arrow("time", times)
-    return Trajectories(table.offsets, points, rows).to_table()
+    return ArrowBatch(table.offsets, points, rows).to_table()

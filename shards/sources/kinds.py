@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from trajfeed.shards.sources import (
+from trajfeed.shards.sources.files import File, fetch_ahead
+from trajfeed.shards.sources.readers import (
     columnar,
     delimited,
     gpx,
@@ -15,7 +16,6 @@ from trajfeed.shards.sources import (
     stored,
     webdataset,
 )
-from trajfeed.shards.sources.files import File, fetch_ahead
 from trajfeed.shards.sources.rows import Job, Request, Source
 from trajfeed.shards.sources.text import read_text
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, view_numbers
-from trajfeed.shards.sources import sql
 from trajfeed.shards.sources.rows import quote
 from trajfeed.shards.sources.values.numbers import (
     NUMBER,

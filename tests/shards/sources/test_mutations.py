@@ -12,11 +12,11 @@ import pytest
 from tests.shards.building.built import random_points, save, table
 from tests.shards.sources.test_shapes import LINES, TIMED, UNTIMED, wkb, wkt
 from trajfeed.shards import TrajfeedError
-from trajfeed.shards.building.inputs import find_inputs
-from trajfeed.shards.building.parsing import parse
-from trajfeed.shards.building.plan import make_plan
-from trajfeed.shards.building.settings import Cleaning, Reading, Splitting
+from trajfeed.shards.building.chunks import parse
+from trajfeed.shards.guessing.guess import make_spec
+from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
 from trajfeed.shards.model.columns import NO_TIME
+from trajfeed.shards.sources.inputs import find_inputs
 from trajfeed.shards.sources.rows import Request
 from trajfeed.shards.sources.values.geometry import parse_geometry
 from trajfeed.shards.sources.values.times import Clock, parse_times
@@ -50,11 +50,11 @@ def test_a_damaged_file_never_crashes_and_its_rows_are_accounted_for(tmp_path, n
     for _ in range(ROUNDS):
         inputs = find_inputs(save(tmp_path, {name: mutate(data, rng)}) / name, None, None)
         with suppress(TrajfeedError):
-            plan = make_plan(inputs.read, None, Reading(), Cleaning(), Splitting(None, None))
-            for job in inputs.read(plan.request):
-                parsed = parse(job(), 0, plan, skip_bad_rows=True)
+            spec = make_spec(inputs.read, None, Reading(), Cleaning(), Splitting(None, None))
+            for job in inputs.read(spec.request):
+                parsed = parse(job(), 0, spec, skip_bad_rows=True)
                 table = parsed.trajectories
-                kept = table.size if plan.roles.by_point else len(set(table.numbers("__row")))
+                kept = table.size if spec.roles.by_point else len(set(table.numbers("__row")))
                 assert parsed.tally.rows_read == kept + parsed.tally.rows.total()
                 whole += not parsed.bad
     assert 0 < whole < ROUNDS

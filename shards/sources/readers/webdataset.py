@@ -15,7 +15,7 @@ import numpy as np
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
-from trajfeed.shards.sources.records import Record, in_chunks
+from trajfeed.shards.sources.readers.records import Record, in_chunks
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request
 from trajfeed.shards.sources.values.json_text import parse_json
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trajfeed.shards.building.roles import Roles
 from trajfeed.shards.errors import UsageError
+from trajfeed.shards.guessing.roles import Roles
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.sources.rows import Rows, Scan, quote
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists

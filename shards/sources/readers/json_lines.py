@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.records import as_record, flatten, to_table
+from trajfeed.shards.sources.readers.records import as_record, flatten, to_table
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, Rows, simple
 from trajfeed.shards.sources.text import count_byte, lines_before, read_lines
 from trajfeed.shards.sources.values.json_text import parse_json

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trajfeed.shards.building.plan import Plan
+from trajfeed.shards.building.arrow_batch import GROUP, ROW, SPLIT, ArrowBatch, group_rows
 from trajfeed.shards.building.report import Tally
-from trajfeed.shards.building.timing import written_times
-from trajfeed.shards.building.trajectories import GROUP, ROW, SPLIT, Trajectories, group_rows
 from trajfeed.shards.errors import DataError
+from trajfeed.shards.guessing.clocks import written_times
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, to_arrow, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.limits import MAX_POINTS
@@ -32,15 +32,15 @@ class TypeChangedError(DataError):
 
 @dataclass
 class Parsed:
-    trajectories: Trajectories
+    trajectories: ArrowBatch
     tally: Tally
     bad: list[BadRow]
     size: int  # input bytes
 
 
-def parse(rows: Rows, number: int, plan: Plan, skip_bad_rows: bool) -> Parsed:
+def parse(rows: Rows, number: int, spec: BuildSpec, skip_bad_rows: bool) -> Parsed:
     """Chunk `number` of the input. Point rows give a piece for each trajectory that they are in."""
-    chunk = _Chunk(rows, plan)
+    chunk = _Chunk(rows, spec)
     trajectories = chunk.trajectories(number << ROW_BITS)
     faulty = sorted(chunk.faults)[: None if skip_bad_rows else 1]
     bad = rows.bad + [rows.reject(row, *chunk.faults[row]) for row in faulty]
@@ -56,17 +56,17 @@ def parse(rows: Rows, number: int, plan: Plan, skip_bad_rows: bool) -> Parsed:
 class _Chunk:
     """Parses column by column. A point row is treated as a trajectory of one point."""
 
-    def __init__(self, rows: Rows, plan: Plan) -> None:
-        self.rows, self.plan, self.columns = rows, plan, plan.roles.columns
-        self.count, self.by_point = len(rows.numbers), plan.roles.by_point
-        self.spelling = plan.spelling_of(rows)
+    def __init__(self, rows: Rows, spec: BuildSpec) -> None:
+        self.rows, self.spec, self.columns = rows, spec, spec.roles.columns
+        self.count, self.by_point = len(rows.numbers), spec.roles.by_point
+        self.spelling = spec.spelling_of(rows)
         self.tally = Tally()
         self.faults: dict[int, tuple[str, str]] = {}
         self.offsets: Ints | None = None  # where each row's points begin, unless each has one
         self.parts: tuple[Ints, Ints] | None = None  # the row and the offset of each part
         self.parsed: dict[str, pa.Array] = {}  # by the input's names, for --where
 
-    def trajectories(self, first_row: int) -> Trajectories:
+    def trajectories(self, first_row: int) -> ArrowBatch:
         points, placed = self._positions()
         misplaced = set(self.faults)
         points |= self._point_columns()
@@ -93,7 +93,7 @@ class _Chunk:
         self.tally.points["no_position"] = int((wanted_points & ~placed).sum())
         part_rows, offsets = self.parts or (np.arange(self.count), self.offsets)
         owners = {name: values.take(wrap_numbers(part_rows)) for name, values in owners.items()}
-        whole = Trajectories(offsets, points, {**owners, ROW: wrap_numbers(first_row + part_rows)})
+        whole = ArrowBatch(offsets, points, {**owners, ROW: wrap_numbers(first_row + part_rows)})
         whole = whole.keep_points(wanted_points & placed)
         return whole.keep(whole.lengths > 0)
 
@@ -124,7 +124,7 @@ class _Chunk:
 
     def _positions(self) -> tuple[dict[str, pa.Array], Array]:
         """The point columns that say where, and whether each point has a position."""
-        axes = self.plan.axes
+        axes = self.spec.axes
         if axes is None:
             places = self._text(self._per_point(self.columns["loc"], self._column("loc")))
             return {"loc": places}, view_numbers(places.is_valid())
@@ -135,7 +135,7 @@ class _Chunk:
             first, second = (self._coordinate(name) for name in names)
         values = dict(zip(names, (first, second), strict=True))
         placed = ~(np.isnan(first) | np.isnan(second))
-        unknown = self.plan.layout.unknown if self.plan.layout else {}
+        unknown = self.spec.layout.unknown if self.spec.layout else {}
         if unknown and unknown.keys() <= values.keys():
             placed &= ~np.logical_and.reduce([values[name] == v for name, v in unknown.items()])
         if axes != "xy":
@@ -161,13 +161,13 @@ class _Chunk:
 
     def _geometry(self) -> tuple[Array, Array]:
         name, crs = self.columns["geometry"], self.rows.facts.get(Fact.CRS)
-        if self.plan.crs not in ("any", crs):
-            first, this = ((c or " WGS84").partition(" ")[2] for c in (self.plan.crs, crs))
+        if self.spec.crs not in ("any", crs):
+            first, this = ((c or " WGS84").partition(" ")[2] for c in (self.spec.crs, crs))
             raise DataError(
                 f"{self.rows.files[0].name} has the CRS {this}, but the input began in {first}. "
                 "Reproject it, or pass --axes to take all coordinates as they are."
             )
-        shapes = parse_geometry(self._column("geometry"), any_srid=self.plan.crs is not None)
+        shapes = parse_geometry(self._column("geometry"), any_srid=self.spec.crs is not None)
         self._blame(name, shapes.faults)
         offsets = shapes.offsets[np.searchsorted(shapes.rows, np.arange(self.count + 1))]
         infinite = np.flatnonzero(np.isinf(shapes.x) | np.isinf(shapes.y)).tolist()
@@ -186,10 +186,10 @@ class _Chunk:
         if not far:
             return
         if geometry := self.columns.get("geometry"):
-            other = "latlon" if self.plan.axes == "lonlat" else "lonlat"
+            other = "latlon" if self.spec.axes == "lonlat" else "lonlat"
             swap, planar = f"--axes {other}", "--axes xy"
         else:
-            first, second = (self.plan.numbers.get(self.columns[r]) for r in ("lon", "lat"))
+            first, second = (self.spec.numbers.get(self.columns[r]) for r in ("lon", "lat"))
             swap, planar = f"--lon {second} --lat {first}", f"--x {first} --y {second}"
         for at in far:
             role, value, bound = (
@@ -204,38 +204,38 @@ class _Chunk:
 
     def _point_columns(self) -> dict[str, pa.Array]:
         points = {}
-        if self.plan.has_times:
+        if self.spec.has_times:
             points["time"] = wrap_numbers(self._point_times())
-        if self.plan.axes and (name := self.columns.get("loc")):
+        if self.spec.axes and (name := self.columns.get("loc")):
             points["loc"] = self._text(self._per_point(name, self._column("loc")))
-        for stored, name in self.plan.keep.items():
-            if self.by_point or name in self.plan.lists:
+        for stored, name in self.spec.keep.items():
+            if self.by_point or name in self.spec.lists:
                 points[stored] = self._passing(name, self._per_point(name, self.rows.column(name)))
         return points
 
     @cached_property
     def _times(self) -> Ints:
         """A time for each point if the input has them, or else for each row."""
-        name, written = self.columns["time"], written_times(self.rows, self.plan.roles)
-        listed = name in self.plan.lists
+        name, written = self.columns["time"], written_times(self.rows, self.spec.roles)
+        listed = name in self.spec.lists
         times, faults = parse_times(
-            self._per_point(name, written) if listed else written, self.plan.clock
+            self._per_point(name, written) if listed else written, self.spec.clock
         )
-        self._blame(self.plan.roles.clock or name, faults, self.offsets if listed else None)
+        self._blame(self.spec.roles.clock or name, faults, self.offsets if listed else None)
         return times
 
     def _point_times(self) -> Ints:
-        if self.offsets is None or self.columns["time"] in self.plan.lists:
+        if self.offsets is None or self.columns["time"] in self.spec.lists:
             return self._times
-        assert self.plan.layout
+        assert self.spec.layout
         lengths = np.diff(self.offsets)
         starts = np.repeat(self._times, lengths)
         steps = np.arange(self.offsets[-1]) - np.repeat(self.offsets[:-1], lengths)
-        later = starts + steps * (self.plan.layout.interval or 0) * 1_000_000
+        later = starts + steps * (self.spec.layout.interval or 0) * 1_000_000
         return np.where(starts == NO_TIME, NO_TIME, later)
 
     def _passing(self, name: str, values: pa.Array) -> pa.Array:
-        converted = convert(values, self.plan.types[name], self.spelling)
+        converted = convert(values, self.spec.types[name], self.spelling)
         if converted is None:
             raise TypeChangedError(f"{self.rows.files[0].name}: column {name!r} changes its type.")
         return converted.cast(pa.string()) if converted.type == pa.null() else converted
@@ -243,7 +243,7 @@ class _Chunk:
     def _id(self, name: str) -> pa.Array:
         if name not in self.parsed:
             ids = self._text(self.rows.column(name))
-            if self.plan.layout and self.plan.layout.float_ids:
+            if self.spec.layout and self.spec.layout.float_ids:
                 numbers, faults = parse_numbers(ids, decimal_comma=True)
                 ids = ids if faults else to_text(wrap_numbers(numbers))
             self.parsed[name] = ids
@@ -258,53 +258,53 @@ class _Chunk:
         return values
 
     def _trajectory_columns(self) -> dict[str, pa.Array]:
-        plan, roles = self.plan, {"id": "id", "entity_id": "entity"}
+        spec, roles = self.spec, {"id": "id", "entity_id": "entity"}
         owners = {k: self._id(self.columns[r]) for k, r in roles.items() if r in self.columns}
-        if "id" in owners and plan.cleaning.cuts:
+        if "id" in owners and spec.cleaning.cuts:
             owners.setdefault("entity_id", owners["id"])
-        if "time" in self.columns and not plan.has_times:
+        if "time" in self.columns and not spec.has_times:
             owners["start_time"] = to_arrow("time", self._times)
-        for stored, name in plan.keep.items():
-            if not self.by_point and name not in plan.lists:
+        for stored, name in spec.keep.items():
+            if not self.by_point and name not in spec.lists:
                 owners[stored] = self._passing(name, self.rows.column(name))
-        if plan.split_column:
-            owners[SPLIT] = self._required(plan.split_column, "split")
+        if spec.split_column:
+            owners[SPLIT] = self._required(spec.split_column, "split")
         if self.by_point:
             key = [
                 self._required(name, "id") if name == self.columns.get("id") else self._id(name)
-                for name in plan.roles.key
+                for name in spec.roles.key
             ]
-            if (plan.layout and plan.layout.ids_per_file) or self._is_one_per_file():
+            if (spec.layout and spec.layout.ids_per_file) or self._is_one_per_file():
                 key.append(self.rows.by_file([file.name for file in self.rows.files]))
-            owners[GROUP] = _join_key([*key, owners[SPLIT]] if plan.split_column else key)
+            owners[GROUP] = _join_key([*key, owners[SPLIT]] if spec.split_column else key)
         return owners
 
     def _is_one_per_file(self) -> bool:
         names = self.rows.table.column_names
-        return self.plan.roles.key == (FILE_COLUMN,) and FILE_COLUMN not in names
+        return self.spec.roles.key == (FILE_COLUMN,) and FILE_COLUMN not in names
 
     def _apply_where(self, points: dict[str, pa.Array]) -> Array:
         """Which rows go on. A row that cannot be parsed is left out only by a clear "false"."""
-        if self.plan.where is None or not self.count:
+        if self.spec.where is None or not self.count:
             return np.ones(self.count, bool)
         coordinates = {self.columns.get(role): values for role, values in points.items()}
         values, times = {}, {}
-        for name in self.plan.where.columns:
+        for name in self.spec.where.columns:
             raw = self.rows.column(name)
-            if name in self.plan.lists:
+            if name in self.spec.lists:
                 values[name] = raw
                 continue
-            if name == self.columns.get("time") and not self.plan.roles.clock:
+            if name == self.columns.get("time") and not self.spec.roles.clock:
                 times[name] = to_arrow("time", self._times)
             if name in times and self._is_written_out(raw):
                 values[name] = times.pop(name)
-            elif name in self.plan.types:
+            elif name in self.spec.types:
                 values[name] = self._passing(name, raw)
-                if self.plan.types[name] == pa.null():  # only later rows can tell its type
+                if self.spec.types[name] == pa.null():  # only later rows can tell its type
                     values[name] = pa.nulls(self.count)
             else:
                 values[name] = pa.array(view_numbers(coordinates[name]), from_pandas=True)
-        verdict = self.plan.where.test(values, times, self.plan.zone)
+        verdict = self.spec.where.test(values, times, self.spec.zone)
         wanted = view_numbers(verdict.fill_null(False)).copy()
         faulty = list(self.faults)
         wanted[faulty] = view_numbers(verdict.fill_null(True))[faulty]
@@ -313,18 +313,18 @@ class _Chunk:
 
     def _is_written_out(self, times: pa.Array) -> bool:
         """Whether the times are dates, which --where sees as timestamps, rather than numbers."""
-        kind = self.plan.types[self.columns["time"]]
+        kind = self.spec.types[self.columns["time"]]
         return is_text(kind) or pa.types.is_timestamp(kind) or pa.types.is_temporal(times.type)
 
     def _pieces(
         self, points: dict[str, pa.Array], owners: dict[str, pa.Array], wanted: Array, first: int
-    ) -> Trajectories:
+    ) -> ArrowBatch:
         """The `wanted` rows gathered by trajectory, each in input order."""
         rows, offsets = group_rows(owners[GROUP], np.flatnonzero(wanted))
         order, starts = wrap_numbers(rows), rows[offsets[:-1]]
         owners = {name: values.take(wrap_numbers(starts)) for name, values in owners.items()}
         points = {name: values.take(order) for name, values in points.items()}
-        return Trajectories(offsets, points, {**owners, ROW: wrap_numbers(first + starts)})
+        return ArrowBatch(offsets, points, {**owners, ROW: wrap_numbers(first + starts)})
 
 
 def _join_key(columns: list[pa.Array]) -> pa.Array:

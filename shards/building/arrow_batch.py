@@ -1,4 +1,8 @@
-"""Trajectories while they are being built: flat Arrow columns, with offsets."""
+"""Trajectories while they are being built: flat Arrow columns, with offsets.
+
+A `TrajectoryBatch` holds what a model sees, where a missing integer is a NaN among floats. What is
+about to be stored must keep its exact type and its nulls, so it stays in Arrow.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +24,13 @@ SPLIT = "__split"
 
 
 @dataclass(frozen=True)
-class Trajectories:
+class ArrowBatch:
     offsets: Ints
     points: dict[str, pa.Array]
     rows: dict[str, pa.Array]
 
     @classmethod
-    def from_table(cls, table: pa.Table | pa.RecordBatch) -> "Trajectories":
+    def from_table(cls, table: pa.Table | pa.RecordBatch) -> "ArrowBatch":
         points, rows, lengths = {}, {}, np.zeros(len(table), np.int64)
         for name, values in zip(table.schema.names, table.columns, strict=True):
             values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
@@ -37,7 +41,7 @@ class Trajectories:
         return cls(offsets_of(lengths), points, rows)
 
     @classmethod
-    def join(cls, parts: Sequence["Trajectories"]) -> "Trajectories":
+    def join(cls, parts: Sequence["ArrowBatch"]) -> "ArrowBatch":
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -66,51 +70,51 @@ class Trajectories:
     def numbers(self, name: str) -> Array:
         return view_numbers(self.points[name] if name in self.points else self.rows[name])
 
-    def with_rows(self, columns: dict[str, pa.Array]) -> "Trajectories":
+    def with_rows(self, columns: dict[str, pa.Array]) -> "ArrowBatch":
         return replace(self, rows=self.rows | columns)
 
-    def slice(self, start: int, stop: int) -> "Trajectories":
+    def slice(self, start: int, stop: int) -> "ArrowBatch":
         first, last = int(self.offsets[start]), int(self.offsets[stop])
-        return Trajectories(
+        return ArrowBatch(
             self.offsets[start : stop + 1] - first,
             {name: values[first:last] for name, values in self.points.items()},
             {name: values[start:stop] for name, values in self.rows.items()},
         )
 
-    def take(self, rows: Ints) -> "Trajectories":
+    def take(self, rows: Ints) -> "ArrowBatch":
         offsets = offsets_of(self.lengths[rows])
         points = _take(self.points, points_of_rows(self.offsets[rows], offsets))
-        return Trajectories(offsets, points, _take(self.rows, rows))
+        return ArrowBatch(offsets, points, _take(self.rows, rows))
 
-    def keep(self, wanted: Array) -> "Trajectories":
+    def keep(self, wanted: Array) -> "ArrowBatch":
         return self if wanted.all() else self.take(np.flatnonzero(wanted))
 
-    def keep_points(self, wanted: Array) -> "Trajectories":
+    def keep_points(self, wanted: Array) -> "ArrowBatch":
         """Only the `wanted` points, and only the trajectories that have some."""
         if wanted.all():
             return self
         lengths = np.diff(offsets_of(wanted)[self.offsets])
         rows = _take(self.rows, np.flatnonzero(lengths))
         points = _take(self.points, np.flatnonzero(wanted))
-        return Trajectories(offsets_of(lengths[lengths > 0]), points, rows)
+        return ArrowBatch(offsets_of(lengths[lengths > 0]), points, rows)
 
-    def gather(self, keys: pa.Array) -> "Trajectories":
+    def gather(self, keys: pa.Array) -> "ArrowBatch":
         """Those with equal `keys` joined in their order, with the columns of the first."""
         rows, bounds = group_rows(keys, np.arange(len(self)))
         offsets = offsets_of(self.lengths[rows])
         points = _take(self.points, points_of_rows(self.offsets[rows], offsets))
-        return Trajectories(offsets[bounds], points, _take(self.rows, rows[bounds[:-1]]))
+        return ArrowBatch(offsets[bounds], points, _take(self.rows, rows[bounds[:-1]]))
 
-    def with_point_order(self, order: Ints) -> "Trajectories":
+    def with_point_order(self, order: Ints) -> "ArrowBatch":
         return replace(self, points=_take(self.points, order))
 
-    def regroup(self, starts: Ints) -> "Trajectories":
+    def regroup(self, starts: Ints) -> "ArrowBatch":
         """The same points, as trajectories that begin at `starts`.
 
         Each has the trajectory columns of the one that its first point was in.
         """
         owners = np.searchsorted(self.offsets, starts, "right") - 1
-        return Trajectories(np.append(starts, self.size), self.points, _take(self.rows, owners))
+        return ArrowBatch(np.append(starts, self.size), self.points, _take(self.rows, owners))
 
 
 def group_rows(keys: pa.Array, rows: Ints) -> tuple[Ints, Ints]:

@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trajfeed.shards.catalog.names import EXPORT_MARK
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, ready
 from trajfeed.shards.sources.values.lists import is_list, unpack
-
-EXPORT_MARK = b"trajfeed"
-"""The metadata key of a Parquet file that `export` wrote. Its value names the split column."""
 
 _PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PLAIN[pa.float16()] = pa.float32()

@@ -8,8 +8,8 @@ from itertools import combinations, islice
 import duckdb
 import pyarrow as pa
 
+from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.sources import sql
 from trajfeed.shards.sources.rows import FILE_COLUMN, list_names, simple
 from trajfeed.shards.sources.values.numbers import to_text
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.dataset import open_dataset
-from trajfeed.shards.sources.columnar import read_tables
+from trajfeed.shards.reading import opening
 from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.readers.columnar import read_tables
 from trajfeed.shards.sources.rows import Fact, Job, Request
 
 SPLIT_COLUMN = "stored split"
@@ -21,9 +21,8 @@ def read(files: Iterable[File], request: Request) -> Iterator[Job]:
 
 
 def _tables(file: File) -> Iterator[pa.Table]:
-    url, options = file.location.address.full(), file.location.options
     manifest = read_manifest(file.location)
     for split in manifest.splits:
-        dataset = open_dataset(url, split, version=manifest.version, storage_options=options)
-        for table in dataset.tables():
+        source = opening.open_split(file.location, manifest, split)
+        for table in opening.read_tables(source, manifest.columns):
             yield table.append_column(SPLIT_COLUMN, pa.repeat(split, len(table)))

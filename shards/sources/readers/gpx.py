@@ -8,7 +8,7 @@ from xml.parsers import expat
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_NESTING, MAX_POINTS, MAX_ROW_BYTES
-from trajfeed.shards.sources.records import Record, in_chunks
+from trajfeed.shards.sources.readers.records import Record, in_chunks
 from trajfeed.shards.sources.rows import Fact, Job, Request
 from trajfeed.shards.sources.text import read_text, wide_encoding
 

@@ -18,8 +18,8 @@ import pyarrow.csv
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
-from trajfeed.shards.sources.dialect import OPEN_QUOTE, Dialect, sniff, split_line
 from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.readers.dialect import OPEN_QUOTE, Dialect, sniff, split_line
 from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, quote, strings
 from trajfeed.shards.sources.text import count_byte, describe_encoding, lines_before, read_lines
 from trajfeed.shards.sources.values.numbers import NULLS

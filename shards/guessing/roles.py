@@ -9,9 +9,9 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trajfeed.shards.building.ids import has_one_entity, possible_ids, unique_columns
-from trajfeed.shards.building.settings import Reading
 from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.guessing.ids import has_one_entity, possible_ids, unique_columns
+from trajfeed.shards.guessing.settings import Reading
 from trajfeed.shards.sources.layouts import LAYOUTS, Layout
 from trajfeed.shards.sources.names import KNOWN, NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
 from trajfeed.shards.sources.rows import FILE_COLUMN, Fact, Rows, Scan, Want, list_names, simple

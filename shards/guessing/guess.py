@@ -1,23 +1,23 @@
 """Deciding, before the build starts, how every row will be read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.building.roles import Chooser, Roles
-from trajfeed.shards.building.settings import Cleaning, Reading, Splitting
-from trajfeed.shards.building.timing import choose_clock, times_of
-from trajfeed.shards.building.where import Where, mentioned
 from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.guessing.clocks import choose_clock, times_of
+from trajfeed.shards.guessing.roles import Chooser, Roles
+from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
+from trajfeed.shards.guessing.spec import BuildSpec
+from trajfeed.shards.guessing.where import Where, mentioned
 from trajfeed.shards.model.schema import ALIASES, WELL_KNOWN
 from trajfeed.shards.sources.layouts import LAYOUTS, Layout
 from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, Want, quote, simple
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
 from trajfeed.shards.sources.values.numbers import is_text, matches, to_text
-from trajfeed.shards.sources.values.times import Clock
 from trajfeed.shards.sources.values.types import Spelling, narrow, widest
 
 Reader = Callable[[Request], Iterator[Job]]
@@ -27,44 +27,9 @@ _SAMPLE_BYTES = 1_000_000
 _COORDINATES = ("lon", "lat", "x", "y")
 
 
-@dataclass
-class Plan:
-    """Everything that turns a chunk of rows into trajectories, the same on every worker."""
-
-    request: Request
-    roles: Roles
-    layout: Layout | None
-    cleaning: Cleaning
-    splitting: Splitting
-    spelling: Spelling
-    zone: str  # of `day`
-    axes: str | None  # the names of the stored coordinates, in the order that the input has them
-    crs: str | None  # what the first file declares; "any" if the user has settled it
-    numbers: Mapping[str, int]  # each column's number, for messages
-    clock: Clock = field(default_factory=Clock)
-    keep: dict[str, str] = field(default_factory=dict)  # stored name to the input's
-    lists: set[str] = field(default_factory=set)  # the columns that hold a list in each row
-    types: dict[str, pa.DataType] = field(default_factory=dict)  # of columns that pass through
-    split_column: str | None = None
-    where: Where | None = None
-    decisions: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def has_times(self) -> bool:
-        """Whether points have times."""
-        time = self.roles.columns.get("time")
-        spaced = bool(self.layout and self.layout.interval)
-        return time is not None and (self.roles.by_point or spaced or time in self.lists)
-
-    def spelling_of(self, rows: Rows) -> Spelling:
-        comma = self.spelling.decimal_comma or rows.facts.get(Fact.SEPARATOR) == ";"
-        return replace(self.spelling, decimal_comma=comma, typed=Fact.TYPED in rows.facts)
-
-
-def make_plan(
+def make_spec(
     read: Reader, layout: Layout | None, reading: Reading, cleaning: Cleaning, splitting: Splitting
-) -> Plan:
+) -> BuildSpec:
     """Look at the first rows, and further only where they leave something open."""
     named = (*reading.roles.values(), *reading.keep)
     request = Request(None, layout, reading.separator, reading.encoding, named, _SAMPLE_BYTES)
@@ -85,34 +50,36 @@ def make_plan(
     )
     numbers = {name: number for number, name in enumerate(sample.table.column_names, 1)}
     axes, crs = _choose_axes(sample, roles, reading, layout)
-    plan = Plan(request, roles, layout, cleaning, splitting, spelling, zone, axes, crs, numbers)
+    spec = BuildSpec(
+        request, roles, layout, cleaning, splitting, spelling, zone, axes, crs, numbers
+    )
     if "time" in roles.columns:
         form = reading.time_format or (layout.time_format if layout else None)
         guessed = "time" not in reading.roles and not roles.by_point
         if clock := choose_clock(sample, roles, form, spelling.zone, scan, optional=guessed):
-            plan.clock = clock
+            spec.clock = clock
         else:
             del roles.columns["time"]
-    plan.notes += chooser.notes
-    _choose_extras(plan, sample, reading, chooser)
-    _check_rules(plan)
-    _describe(plan, sample)
-    plan.request = replace(request, wanted=_wanted(plan))
-    return plan
+    spec.notes += chooser.notes
+    _choose_extras(spec, sample, reading, chooser)
+    _check_rules(spec)
+    _describe(spec, sample)
+    spec.request = replace(request, wanted=_wanted(spec))
+    return spec
 
 
-def widen_types(plan: Plan, read: Reader) -> None:
+def widen_types(spec: BuildSpec, read: Reader) -> None:
     """Settle the types of the columns that pass through on the whole input, not on its start."""
-    for job in read(plan.request):
-        _observe_types(plan, job())
+    for job in read(spec.request):
+        _observe_types(spec, job())
 
 
-def _observe_types(plan: Plan, rows: Rows) -> None:
-    for name, kind in plan.types.items():
+def _observe_types(spec: BuildSpec, rows: Rows) -> None:
+    for name, kind in spec.types.items():
         values = rows.column(name)
-        values = parse_lists(values)[1] if name in plan.lists else values
+        values = parse_lists(values)[1] if name in spec.lists else values
         if kind != pa.string():
-            plan.types[name] = widest(kind, narrow(values, plan.spelling_of(rows)).type)
+            spec.types[name] = widest(kind, narrow(values, spec.spelling_of(rows)).type)
 
 
 def _sample(read: Reader, request: Request) -> Rows:
@@ -168,25 +135,25 @@ def _choose_axes(
     return "xy" if crs else (layout and layout.axes) or "lonlat", crs
 
 
-def _choose_extras(plan: Plan, sample: Rows, reading: Reading, chooser: Chooser) -> None:
+def _choose_extras(spec: BuildSpec, sample: Rows, reading: Reading, chooser: Chooser) -> None:
     """The columns that --keep, --where and --split-by read, and their types."""
-    roles = plan.roles
+    roles = spec.roles
     for text in reading.keep:
         name = chooser.find("--keep", text)
-        plan.keep[name if text.isdecimal() else text] = name
-    if plan.splitting.column:
-        plan.split_column = chooser.find("--split-by column:", plan.splitting.column)
+        spec.keep[name if text.isdecimal() else text] = name
+    if spec.splitting.column:
+        spec.split_column = chooser.find("--split-by column:", spec.splitting.column)
     if (split := sample.facts.get(Fact.OURS)) is not None:
-        if split in chooser.names and not plan.splitting.given:
-            plan.split_column = split
+        if split in chooser.names and not spec.splitting.given:
+            spec.split_column = split
         taken = {*roles.columns.values(), split, "id", "entity_id", "time"}
-        plan.keep = plan.keep or {name: name for name in chooser.names if name not in taken}
+        spec.keep = spec.keep or {name: name for name in chooser.names if name not in taken}
     if not roles.by_point:
-        candidates = {*roles.columns.values(), *plan.keep.values()}
-        plan.lists = {name for name in candidates if holds_lists(sample.column(name))}
-    for stored, name in plan.keep.items():
-        is_free = stored in _COORDINATES and stored not in (plan.axes or "")
-        per_point = roles.by_point or name in plan.lists
+        candidates = {*roles.columns.values(), *spec.keep.values()}
+        spec.lists = {name for name in candidates if holds_lists(sample.column(name))}
+    for stored, name in spec.keep.items():
+        is_free = stored in _COORDINATES and stored not in (spec.axes or "")
+        per_point = roles.by_point or name in spec.lists
         if stored in (*WELL_KNOWN, *ALIASES) and not (is_free and per_point):
             raise UsageError(
                 f"--keep {stored}: a dataset reserves that name. Spell it another way, such as "
@@ -194,27 +161,27 @@ def _choose_extras(plan: Plan, sample: Rows, reading: Reading, chooser: Chooser)
             )
         if stored.startswith("__") and not stored.endswith("__"):
             raise UsageError(f"--keep {stored}: leave out the underscores at its start.")
-    passing = list(plan.keep.values())
-    if plan.cleaning.where is not None:
-        used = mentioned(plan.cleaning.where, chooser.names, roles.columns)
-        plan.where = Where(plan.cleaning.where, used, chooser.names)
+    passing = list(spec.keep.values())
+    if spec.cleaning.where is not None:
+        used = mentioned(spec.cleaning.where, chooser.names, roles.columns)
+        spec.where = Where(spec.cleaning.where, used, chooser.names)
         parsed = {roles.columns.get(role) for role in _COORDINATES}
-        passing += [name for name in plan.where.columns if name not in parsed]
-    texts = set(map(simple, plan.layout.text if plan.layout else ()))
-    plan.types = {name: pa.string() if simple(name) in texts else pa.null() for name in passing}
-    _observe_types(plan, sample)
+        passing += [name for name in spec.where.columns if name not in parsed]
+    texts = set(map(simple, spec.layout.text if spec.layout else ()))
+    spec.types = {name: pa.string() if simple(name) in texts else pa.null() for name in passing}
+    _observe_types(spec, sample)
 
 
-def _check_rules(plan: Plan) -> None:
-    cleaning, by, columns = plan.cleaning, plan.splitting.by, plan.roles.columns
+def _check_rules(spec: BuildSpec) -> None:
+    cleaning, by, columns = spec.cleaning, spec.splitting.by, spec.roles.columns
     timed = [f"--segment {cut.kind}" for cut in cleaning.cuts if cut.kind != "points"]
     timed += ["--max-speed"] * bool(cleaning.max_speed)
-    if (timed and not plan.has_times) or (by.endswith("time") and "time" not in columns):
+    if (timed and not spec.has_times) or (by.endswith("time") and "time" not in columns):
         flag = timed[0] if timed else f"--split-by {by}"
         raise UsageError(f"{flag} needs times, and the points have none. Name them with --time.")
-    if (cleaning.box or cleaning.max_speed) and not plan.axes:
+    if (cleaning.box or cleaning.max_speed) and not spec.axes:
         raise UsageError("--bbox and --max-speed need coordinates, and the input has none.")
-    if cleaning.box and plan.axes == "xy" and cleaning.box[0] > cleaning.box[2]:
+    if cleaning.box and spec.axes == "xy" and cleaning.box[0] > cleaning.box[2]:
         raise UsageError("--bbox must be MIN_X,MIN_Y,MAX_X,MAX_Y.")
     has_entity = "entity" in columns or ("id" in columns and cleaning.cuts)
     if (cleaning.min_per_entity or by.startswith("entity")) and not has_entity:
@@ -228,41 +195,41 @@ def _want(name: str, kind: str, layout: Layout | None, *, optional: bool) -> Wan
     return Want(name, kind, tuple(aliases), optional)  # type: ignore[arg-type]
 
 
-def _wanted(plan: Plan) -> tuple[Want, ...]:
-    columns = plan.roles.columns
-    kinds = dict.fromkeys([*plan.types, plan.roles.clock], "any") | {columns.get("time"): "time"}
+def _wanted(spec: BuildSpec) -> tuple[Want, ...]:
+    columns = spec.roles.columns
+    kinds = dict.fromkeys([*spec.types, spec.roles.clock], "any") | {columns.get("time"): "time"}
     for role in ("geometry", *_COORDINATES):
         kinds.setdefault(columns.get(role), "number" if role in _COORDINATES else "any")
-    text = [*(columns.get(role) for role in ("id", "entity", "loc")), *plan.roles.key]
-    kinds |= dict.fromkeys([*text, plan.split_column], "text")
+    text = [*(columns.get(role) for role in ("id", "entity", "loc")), *spec.roles.key]
+    kinds |= dict.fromkeys([*text, spec.split_column], "text")
     needed = {columns.get(role) for role in ("geometry", *_COORDINATES)}
     return tuple(
-        _want(name, "any" if name in plan.lists else kind, plan.layout, optional=name not in needed)
+        _want(name, "any" if name in spec.lists else kind, spec.layout, optional=name not in needed)
         for name, kind in kinds.items()
         if name is not None
     )
 
 
-def _describe(plan: Plan, sample: Rows) -> None:
-    roles, columns = plan.roles, dict(plan.roles.columns)
+def _describe(spec: BuildSpec, sample: Rows) -> None:
+    roles, columns = spec.roles, dict(spec.roles.columns)
     if roles.clock:
         columns["time"] += f",{roles.clock}"
     order = ("id", "entity", "time", *_COORDINATES, "geometry", "loc")
     flags = [f"--{role} {_shell(columns[role])}" for role in order if role in columns]
-    flags += [f"--keep {_shell(','.join(plan.keep))}"] * bool(plan.keep)
+    flags += [f"--keep {_shell(','.join(spec.keep))}"] * bool(spec.keep)
     shape = f"a {'point' if roles.by_point else 'trajectory'} a row"
-    plan.decisions["Read as"] = f"{sample.facts.get(Fact.READ_AS)}; {shape}"
-    if plan.layout:
-        plan.decisions["Layout"] = plan.layout.name
-    plan.decisions["Columns"] = " ".join(flags)
-    if plan.axes == "xy":
-        crs = f" ({plan.crs.removeprefix('planar ')})" if plan.crs not in (None, "any") else ""
-        plan.decisions["Positions"] = f"planar x and y{crs}, not degrees"
-    elif plan.axes and "geometry" in columns:
-        plan.decisions["Positions"] = f"degrees, {plan.axes[:3]} before {plan.axes[3:]}"
-    plan.decisions["Times"] = "none; points keep their input order"
+    spec.decisions["Read as"] = f"{sample.facts.get(Fact.READ_AS)}; {shape}"
+    if spec.layout:
+        spec.decisions["Layout"] = spec.layout.name
+    spec.decisions["Columns"] = " ".join(flags)
+    if spec.axes == "xy":
+        crs = f" ({spec.crs.removeprefix('planar ')})" if spec.crs not in (None, "any") else ""
+        spec.decisions["Positions"] = f"planar x and y{crs}, not degrees"
+    elif spec.axes and "geometry" in columns:
+        spec.decisions["Positions"] = f"degrees, {spec.axes[:3]} before {spec.axes[3:]}"
+    spec.decisions["Times"] = "none; points keep their input order"
     if "time" in columns:
-        plan.decisions["Times"] = _describe_times(plan, sample)
+        spec.decisions["Times"] = _describe_times(spec, sample)
     if "id" in columns and columns["id"] in sample.table.column_names:
         ids = to_text(sample.column(columns["id"]))
         if len(ruined := ids.filter(matches(ids, r"\d[.,]\d+E\+\d\d"))):
@@ -272,20 +239,20 @@ def _describe(plan: Plan, sample: Rows) -> None:
                     f"{sample.files[0].name}, column {columns['id']!r}: {problem}, so different "
                     "trajectories would be merged. Use the original file, or another --id."
                 )
-            plan.notes.append(f"The {problem}. The original file has the true ones.")
+            spec.notes.append(f"The {problem}. The original file has the true ones.")
 
 
-def _describe_times(plan: Plan, sample: Rows) -> str:
-    written, times = times_of(sample, plan.roles, plan.clock)
+def _describe_times(spec: BuildSpec, sample: Rows) -> str:
+    written, times = times_of(sample, spec.roles, spec.clock)
     known = np.flatnonzero(times > np.iinfo(np.int64).min)
-    text = f"in {plan.clock.zone} unless they name a zone"
+    text = f"in {spec.clock.zone} unless they name a zone"
     if len(known):
         shown = str(np.datetime64(int(times[known[0]]), "us")).removesuffix(".000000")
         first = quote(to_text(written[known[0] :][:1])[0].as_py())
         text = f"{first} is {shown.replace('T', ' ')} UTC"
-        text += f"; local times are in {plan.clock.zone}" * (plan.clock.zone != "UTC")
-    if not plan.roles.by_point and plan.roles.columns["time"] not in plan.lists:
-        interval = plan.layout and plan.layout.interval
+        text += f"; local times are in {spec.clock.zone}" * (spec.clock.zone != "UTC")
+    if not spec.roles.by_point and spec.roles.columns["time"] not in spec.lists:
+        interval = spec.layout and spec.layout.interval
         text += f"; then a point every {interval} s" if interval else "; kept as start_time"
     return text
 

@@ -8,7 +8,7 @@ from typing import Any
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
-from trajfeed.shards.sources.records import Record, as_record, in_chunks
+from trajfeed.shards.sources.readers.records import Record, as_record, in_chunks
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote
 from trajfeed.shards.sources.text import read_text
 from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting

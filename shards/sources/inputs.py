@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.building.report import count
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.sources.columnar import read_memory
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.kinds import kind_of, read_files
 from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.listing import list_files
 from trajfeed.shards.sources.names import NAMES, stem_of
+from trajfeed.shards.sources.readers.columnar import read_memory
 from trajfeed.shards.sources.rows import Job, Request
 from trajfeed.shards.sources.text import wide_encoding
 from trajfeed.shards.storage.location import Location
@@ -68,7 +67,7 @@ class Inputs:
 
     def describe(self) -> str:
         first, others = self.files[0], len(self.files) - 1
-        text = first.name + f" and {count(others, 'more file')}" * bool(others)
+        text = first.name + f" and {others:,} more file{'s' * (others > 1)}" * bool(others)
         return f"{text} ({format_size(self.size)})" if self.size else text
 
 

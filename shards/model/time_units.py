@@ -1,0 +1,64 @@
+"""The unit of a time that is written as a number. `build`, `index` and `write` all ask here."""
+
+import re
+
+import numpy as np
+
+from trajfeed.shards.model.columns import Array
+
+UNIX_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+"""Microseconds in each unit that a Unix time comes in."""
+
+UNITS = {**UNIX_UNITS, "min": 6e7, "h": 3.6e9, "d": 8.64e10}
+
+_LATEST = 2e16  # microseconds: the year 2603
+_RECENT = 6e14, 4.2e15  # 1989 to 2103, which has another size in each unit
+_SPELLINGS = {
+    "s": "s sec secs second seconds",
+    "ms": "ms msec msecs millis millisecond milliseconds",
+    "us": "us µs μs usec micros microsecond microseconds",
+    "ns": "ns nsec nanos nanosecond nanoseconds",
+    "min": "min mins minute minutes",
+    "h": "h hr hrs hour hours",
+    "d": "d day days",
+}
+_BY_WORD = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
+
+
+def guess_unit(numbers: Array, name: str = "") -> str | None:
+    """The unit of `numbers`, from the column's `name` or else their size. None if all are NaN.
+
+    >>> import numpy as np
+    >>> guess_unit(np.array([1.6e12])), guess_unit(np.array([0, 1, 2]), "time (min)")
+    ('ms', 'min')
+    """
+    sizes = np.abs(numbers[numbers == numbers].astype(np.float64))
+    if not len(sizes):
+        return None
+    size = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0  # 0 fits every unit
+    stated = unit_in_name(name)
+    if stated in UNIX_UNITS or (stated and size * UNITS[stated] < _LATEST):  # not a minimum
+        return stated
+    return next((unit for unit, micros in UNIX_UNITS.items() if size * micros < _LATEST), "ns")
+
+
+def unit_in_name(name: str) -> str | None:
+    """The unit that a name states, as in "time (ms)", "timestampNs" or "minutes_since_start"."""
+    words = words_of(name)
+    if {"of", "since", "per", "from", "after"} & set(words):
+        return next((_BY_WORD[w] for w in words[:-1] if w in _BY_WORD), None)
+    return _BY_WORD.get(words[-1]) if words and (words[1:] or len(words[0]) > 1) else None
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a column's name, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def scale_each(sizes: Array, usual: str) -> float | Array:
+    """Microseconds in each number's unit: the one that makes it recent, or else `usual`."""
+    scale: float | Array = UNITS[usual]
+    for micros in UNIX_UNITS.values():
+        if (recent := (sizes >= _RECENT[0] / micros) & (sizes < _RECENT[1] / micros)).any():
+            scale = micros if recent.all() else np.where(recent, micros, scale)
+    return scale
