@@ -1,10 +1,12 @@
 """What the built-in collates return."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree  # torch has no public way to register a container
 
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
@@ -12,19 +14,43 @@ from trajfeed.shards.model.kernel import kernel
 _SMALL = 1024  # fewer integers than this are not worth narrowing
 
 
-class TensorBatch(MutableMapping[str, Any]):
-    """Named fields, as `batch["src"]` or `batch.src`. `len()` counts fields, `batch_size` rows."""
+# An OrderedDict, because that is the only mapping which FSDP both casts and rebuilds as it was.
+class TensorBatch(OrderedDict[str, Any]):
+    """A dict of named fields, which can also be read as attributes: `batch["src"]` or `batch.src`.
 
-    __slots__ = ("_fields",)
-    _fields: dict[str, Any]
+    It goes wherever a dict does: DDP moves it, FSDP casts it, and `torch.compile` and torch's
+    pytrees see its fields. `len()` counts fields, and `batch_size` rows.
 
-    def __init__(self, fields: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        object.__setattr__(self, "_fields", {**(fields or {}), **named})
+    Args:
+        fields: A mapping, or pairs of a name and a value.
+        **named: More fields.
+
+    Example:
+        >>> import torch
+        >>> from trajfeed.stream import TensorBatch
+        >>> batch = TensorBatch(src=torch.ones(2, 3), lengths=torch.tensor([3, 1]))
+        >>> batch.mask = batch["src"] > 0
+        >>> batch
+        TensorBatch(src=float32[2, 3], lengths=int64[2], mask=bool[2, 3])
+    """
+
+    def __init__(
+        self, fields: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None, /, **named: Any
+    ) -> None:
+        super().__init__(fields or (), **named)
+        # DDP moves every tensor, and builds the batch again from a tuple of pairs.
+        lengths = self.get("lengths") if type(fields) is tuple else None
+        if isinstance(lengths, torch.Tensor) and not lengths.is_meta:
+            self["lengths"] = lengths.cpu()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _register(cls)
 
     @property
     def batch_size(self) -> int:
         """The number of rows, fillers included."""
-        for value in (self._fields.get("index", 0), self._fields.get("lengths", 0), *self.values()):
+        for value in (self.get("index", 0), self.get("lengths", 0), *self.values()):
             if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
                 return len(value)
         return 0
@@ -33,6 +59,16 @@ class TensorBatch(MutableMapping[str, Any]):
         """A batch with each tensor moved as by `Tensor.to`; a dtype applies to floats only.
 
         `lengths` stays on the CPU, where `pack_padded_sequence` wants it.
+
+        Args:
+            *args: A device, a dtype or both, as for `Tensor.to`.
+            **kwargs: `device`, `dtype`, `non_blocking` or `copy`.
+
+        Example:
+            >>> import torch
+            >>> from trajfeed.stream import TensorBatch
+            >>> TensorBatch(x=torch.ones(2), index=torch.arange(2)).to("cpu", torch.float16)
+            TensorBatch(x=float16[2], index=int64[2])
         """
         target = torch.empty(0, device="cpu").to(*args, **kwargs)
         given = (*args, *kwargs.values())
@@ -53,66 +89,73 @@ class TensorBatch(MutableMapping[str, Any]):
         return self._map(move, skip="lengths")
 
     def pin_memory(self) -> Self:
-        """A batch in page-locked memory, so that `to(device, non_blocking=True)` does not wait."""
+        """A batch in page-locked memory, so that `to(device, non_blocking=True)` does not wait.
+
+        `StreamLoader(stream, device=…)` does both, with one buffer and one copy.
+
+        Example:
+            >>> import torch
+            >>> from trajfeed.stream import TensorBatch
+            >>> batch = TensorBatch(x=torch.ones(2))
+            >>> if torch.cuda.is_available():
+            ...     batch = batch.pin_memory().to("cuda", non_blocking=True)
+        """
         return self._map(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
 
     def select(self, *names: str) -> dict[str, Any]:
-        """The named fields as a plain dict, for `model(**batch.select(...))`."""
+        """The named fields as a plain dict, for `model(**batch.select(...))`.
+
+        Args:
+            *names: The fields to take.
+
+        Example:
+            >>> import torch
+            >>> from trajfeed.stream import TensorBatch
+            >>> TensorBatch(x=torch.ones(2), index=torch.arange(2)).select("x")
+            {'x': tensor([1., 1.])}
+        """
         return {name: self[name] for name in names}
 
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return self._fields[name]
-        except KeyError:
-            raise KeyError(self._lacks(name)) from None
+    def popitem(self, last: bool = False) -> tuple[str, Any]:
+        """Remove the first field, or the `last`, and return its name and value."""
+        return super().popitem(last)
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._fields[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        del self._fields[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._fields
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._fields)
-
-    def __len__(self) -> int:
-        return len(self._fields)
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(self._lacks(name))
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_fields":
-            raise AttributeError(name)
-        if name not in self._fields:
+        if name not in self:
             raise AttributeError(self._lacks(name))
-        return self._fields[name]
+        return self[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(type(self), name):
             raise AttributeError(f"{name!r} belongs to TensorBatch. Write batch[{name!r}] = ….")
-        self._fields[name] = value
+        self[name] = value
 
     def __delattr__(self, name: str) -> None:
         getattr(self, name)
-        del self._fields[name]
+        del self[name]
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *map(str, self._fields)]
+        return [*super().__dir__(), *map(str, self)]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mapping) and _equal(self, other)
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __copy__(self) -> Self:
-        return type(self)(self._fields)
+        return type(self)(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Between processes, each tensor would cost a shared-memory segment and a file descriptor.
         # Bytes through the pipe cost neither, and at these sizes they are faster.
-        return _unpack, (type(self), {name: _pack(value) for name, value in self._fields.items()})
+        return _unpack, (type(self), {name: _pack(value) for name, value in self.items()})
 
     def __repr__(self) -> str:
-        return f"TensorBatch({', '.join(f'{k}={_brief(v)}' for k, v in self._fields.items())})"
+        return f"TensorBatch({', '.join(f'{k}={_brief(v)}' for k, v in self.items())})"
 
     def _lacks(self, name: object) -> str:
         return (
@@ -132,7 +175,29 @@ class TensorBatch(MutableMapping[str, Any]):
                 return type(value)(map(visit, value))
             return value
 
-        return type(self)({k: v if k == skip else visit(v) for k, v in self._fields.items()})
+        return type(self)({k: v if k == skip else visit(v) for k, v in self.items()})
+
+
+def _register(kind: type[TensorBatch]) -> None:
+    """Pytrees go by the exact type, so each subclass is registered too."""
+    pytree.register_pytree_node(
+        kind,
+        _flatten,
+        lambda values, names: kind(dict(zip(names, values, strict=True))),
+        serialized_type_name=f"{kind.__module__}.{kind.__qualname__}",
+        flatten_with_keys_fn=_flatten_with_keys,
+    )
+
+
+def _flatten(batch: TensorBatch) -> tuple[list[Any], list[str]]:
+    return list(batch.values()), list(batch.keys())
+
+
+def _flatten_with_keys(batch: TensorBatch) -> tuple[list[Any], list[str]]:
+    return [(pytree.MappingKey(name), value) for name, value in batch.items()], list(batch.keys())
+
+
+_register(TensorBatch)
 
 
 def _pack(value: Any) -> tuple[Any, ...]:

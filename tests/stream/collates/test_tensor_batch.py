@@ -4,6 +4,12 @@ import pickle
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch._dynamo.testing import CompileCounter
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.utils import _to_kwargs
+from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader
 
 from trajfeed.stream import TensorBatch
@@ -106,3 +112,83 @@ def test_pinned_batches_move_to_the_gpu_and_lengths_stay(workers):
         assert (moved.x.is_cuda, moved.views[0].x.is_cuda, moved.lengths.is_cpu) == (True,) * 3
         torch.nn.utils.rnn.pack_padded_sequence(moved.x, moved.lengths, True, False)
         assert moved.to("cpu") == batch.to(0).pin_memory().to("cpu") == sample()
+
+
+class Model(torch.nn.Linear):
+    def forward(self, batch):
+        return super().forward(batch.x) * batch["lengths"][:, None]
+
+
+def test_fsdp_casts_it_for_a_model_in_mixed_precision():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+        model = fully_shard(Model(2, 1), mesh=init_device_mesh("cpu", (1,)), mp_policy=policy)
+        assert model(sample()).dtype == torch.bfloat16
+    finally:
+        dist.destroy_process_group()
+
+
+def moved_as_by_ddp(batch, device):
+    return _to_kwargs((batch,), None, torch.device(device), False)[0][0][0]
+
+
+def test_ddp_moves_it():
+    moved = moved_as_by_ddp(sample(), "meta")
+    assert (type(moved), moved.x.is_meta, moved.views[0].x.is_meta) == (TensorBatch, True, True)
+    assert moved.id == sample().id
+
+
+def test_lengths_are_on_the_cpu_after_ddp_has_moved_it(monkeypatch):
+    class OnTheGpu(torch.Tensor):
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor.as_subclass(OnTheGpu))
+    moved = moved_as_by_ddp(sample(), "cuda:0")
+    assert (type(moved.x), type(moved.lengths)) == (OnTheGpu, torch.Tensor)
+
+
+class Mine(TensorBatch):
+    pass
+
+
+@pytest.mark.parametrize("kind", [TensorBatch, Mine])
+def test_pytrees_see_its_fields(kind):
+    doubled = pytree.tree_map_only(torch.Tensor, lambda tensor: 2 * tensor, kind(sample()))
+    assert (type(doubled), list(doubled)) == (kind, list(sample()))
+    assert doubled.x.min() == doubled.views[0].x.min() == 2
+    paths = [pytree.keystr(path) for path, _ in pytree.tree_leaves_with_path(doubled)]
+    assert paths[:2] == ["['index']", "['lengths']"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        Model(2, 1),
+        lambda batch: (lambda x, lengths: x.sum() + lengths)(**batch.select("x", "lengths")),
+        lambda batch: (lambda x, **_: x + 1)(**batch),
+        lambda batch: batch.x / batch.batch_size + ("time" in batch) + batch.get("time", 0),
+        lambda batch: TensorBatch(y=batch.x * 2).y,
+    ],
+)
+def test_a_function_of_it_compiles_whole_and_once(function):
+    counter = CompileCounter()
+    compiled = torch.compile(function, backend=counter, fullgraph=True)
+    for scale in (1, 2, 3):
+        batch = TensorBatch(sample().select("index", "lengths"), x=scale * torch.ones(3, 2))
+        assert torch.equal(compiled(batch), function(batch))
+    assert counter.frame_count == 1
+
+
+def test_a_model_of_it_can_be_exported():
+    model, batch = Model(2, 1), TensorBatch(sample().select("x", "lengths"))
+    assert torch.equal(torch.export.export(model, (batch,)).module()(batch), model(batch))
+
+
+def test_it_has_a_dicts_methods():
+    batch = sample()
+    assert isinstance(batch, dict)
+    assert (type(batch.copy()), type(batch | {"y": 1})) == (TensorBatch, TensorBatch)
+    assert (batch.pop("y", 1), batch.setdefault("y", 2), batch.y) == (1, 2, 2)
+    assert batch.popitem()[0] == "index"
