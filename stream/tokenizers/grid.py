@@ -16,11 +16,13 @@ from trajfeed.shards.model.positions import (
     mercator_y,
 )
 from trajfeed.stream.defaults import by_default
+from trajfeed.stream.edges import steps_from
 from trajfeed.stream.tokenizers.cells import Cells, Search, flat_points
 from trajfeed.stream.tokenizers.grid_search import search_rows
 
 _DEGREE = 7
 _UNSURE = -2
+_EDGES_TRIED = 100_000
 _WHOLE, _WHOLE_BITS = 1.5 * 2.0**52, 0x4338 << 48  # a float whose last bit is worth 1, and its bits
 
 
@@ -30,9 +32,14 @@ class Grid(Cells):
     The box is (min_lon, min_lat, max_lon, max_lat) and the size is in Web Mercator units; on a
     `planar` grid both are in the data's own unit. A box may cross the 180th meridian, written
     either as 170 to −170 or as 170 to 190.
+
+    A planar cell includes its lower edges as they are written in decimals: with cells of 0.1 from
+    0, the point 0.3 is in the fourth. A grid that was saved without `decimal_edges` divides in
+    floating point, so that it keeps its cells.
     """
 
     independent = True
+    decimal_edges = False
 
     def __init__(self, bbox: Any, cell_size: Any = 100, *, planar: bool = False) -> None:
         self.planar = bool(planar)
@@ -52,6 +59,7 @@ class Grid(Cells):
         self.columns, self.rows = max(1, math.ceil(width)), max(1, math.ceil(height))
         self._box = np.array([west, south, east, north, scale, *self._corner, *self.cell_size])
         self._curve = self._fit_rows()
+        self.decimal_edges = self.planar and self._division_misses_an_edge()
 
     def __len__(self) -> int:
         return self.columns * self.rows
@@ -73,7 +81,13 @@ class Grid(Cells):
     def locate(self, lon: Any, lat: Any) -> Ints:
         """The cell id of each point, or −1 outside the box."""
         x, y, shape = flat_points(lon, lat)
-        cells = _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
+        if self.decimal_edges:
+            (west, south, east, north), (width, height) = self.bbox, self.cell_size
+            cells = steps_from(south, height).of(y, self.rows) * self.columns
+            cells += steps_from(west, width).of(x, self.columns)
+            cells[~((west <= x) & (x < east) & (south <= y) & (y < north))] = -1
+        else:
+            cells = _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
         return cells.reshape(shape)
 
     def centres(self, cells: Any) -> Array:
@@ -95,7 +109,16 @@ class Grid(Cells):
         return search_rows(known, self.columns, girth, *self.cell_size)
 
     def settings(self) -> dict[str, Any]:
-        return {"bbox": list(self.bbox), "cell_size": list(self.cell_size), "planar": self.planar}
+        box = {"bbox": list(self.bbox), "cell_size": list(self.cell_size), "planar": self.planar}
+        return {**box, "decimal_edges": True} if self.decimal_edges else box
+
+    def _division_misses_an_edge(self) -> bool:
+        counts = self.columns, self.rows
+        for low, size, count in zip(self.bbox[:2], self.cell_size, counts, strict=True):
+            steps = np.arange(min(count, _EDGES_TRIED))
+            if ((steps_from(low, size).edges(steps) - low) / size < steps).any():
+                return True
+        return False
 
     def _fit_rows(self) -> Array:
         """A polynomial from latitude, as ±1 over the box, to row; last, a bound on its error.

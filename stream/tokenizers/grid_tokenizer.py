@@ -86,6 +86,7 @@ class GridTokenizer(CellTokenizer):
     @classmethod
     def _from_content(cls, content: dict[str, Any]) -> Self:
         grid = Grid(content["bbox"], content["cell_size"], planar=content["planar"])
+        grid.decimal_edges = grid.planar and bool(content.get("decimal_edges"))
         return cls(grid, content["cells"], counts=content["counts"], cold=content["cold"])
 
 

@@ -11,6 +11,7 @@ from trajfeed.shards.model.columns import NO_TIME, Array
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.saved import Options, load_json, save_json
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.edges import steps_between
 from trajfeed.stream.passes import one_pass
 from trajfeed.stream.transforms.base import Transform, choice, finite
 from trajfeed.stream.transforms.chain import Chain, Steps
@@ -181,10 +182,9 @@ class Bin(_Scaler, trusted=True):
         return (_numeric(values) + 0.5) * (width * (self.low != self.high) / self.bins) + origin
 
     def _map(self, values: Array) -> Array:
-        origin, width = self._line()
-        places = (values.astype(np.float64, copy=False) - origin) * self.bins / width
-        bins: Array = np.minimum(np.fmax(places, 0), self.bins - 1).astype(np.int64)
-        return bins
+        low, _ = self._line()
+        high = low + 1 if self.high is None or self.high == low else self.high
+        return steps_between(low, high, self.bins).of(values, self.bins)
 
 
 def _numeric(values: Any) -> Any:
