@@ -13,9 +13,10 @@ from trajfeed.shards.model.batch import (
     TrajectoryBatch,
 )
 from trajfeed.shards.model.columns import NO_TIME, Column, view_numbers, wrap_numbers
+from trajfeed.shards.model.kinds import Nullable, joined_notes, nullable
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.trajectory import Item
-from trajfeed.shards.model.values import as_column
+from trajfeed.shards.model.values import as_column, notes_after
 
 _POINTS_AT_ONCE = 250_000
 
@@ -37,10 +38,15 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
         name: as_column(name, np.concatenate([_point_values(item, name) for item in rows]))
         for name in dict.fromkeys(name for item in rows for name in item._points)
     }
-    values = {
-        name: as_column(name, [item._values.get(name) for item in rows])
+    given = {
+        name: [item._values.get(name) for item in rows]
         for name in dict.fromkeys(name for item in rows for name in item._values)
     }
+    values = {name: as_column(name, listed) for name, listed in given.items()}
+    # A column of nothing but None has no type of its own, and takes that of the other items.
+    typed = ({k: v for k, v in item._points.items() if v.dtype != object} for item in rows)
+    notes = joined_notes(points, zip(typed, (item._notes for item in rows), strict=True))
+    notes |= {k: v for item in rows for k, v in item._notes.items() if k in values}
     index = [i if item.index is None else item.index for i, item in enumerate(rows)]
     return TrajectoryBatch.from_parts(
         offsets_of(np.array([len(item) for item in rows])),
@@ -48,7 +54,7 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
         values,
         np.array(index, np.int64),
         np.array([item.valid for item in rows]),
-        notes=rows[0]._notes,
+        notes=notes_after(notes, given, values),
     )
 
 
@@ -89,13 +95,15 @@ def join_batches(batches: Sequence[TrajectoryBatch]) -> TrajectoryBatch:
     def joined(names: Iterable[str]) -> dict[str, Column]:
         return {n: columns.concatenate([b.column(n) for b in batches]) for n in names}
 
+    points, rows = joined(first.point_columns), joined(first.trajectory_columns)
+    parts = ((b.point_data | b.trajectory_data, b.notes) for b in batches)
     return TrajectoryBatch.from_parts(
         offsets_of(np.concatenate([batch.lengths for batch in batches])),
-        joined(first.point_columns),
-        joined(first.trajectory_columns),
+        points,
+        rows,
         np.concatenate([batch.index for batch in batches]),
         np.concatenate([batch.valid for batch in batches]),
-        notes=first.notes,
+        notes=joined_notes(points | rows, parts),
     )
 
 
@@ -107,7 +115,11 @@ def batch_to_table(batch: TrajectoryBatch, times: Collection[str] = ()) -> pa.Ta
     offsets = wrap_numbers(batch.offsets.astype(np.int32))
     arrays = {}
     for name in (*batch.trajectory_columns, *batch.point_columns):
-        array = columns.to_arrow("time" if name in times else name, batch.column(name))
+        column, note = batch.column(name), batch.notes.get(name)
+        if isinstance(note, Nullable) and note.holds(column):
+            array = note.to_arrow(batch[name])
+        else:
+            array = columns.to_arrow("time" if name in times else name, column)
         is_list = name in batch.point_columns
         arrays[name] = pa.ListArray.from_arrays(offsets, array) if is_list else array
     return pa.Table.from_arrays(list(arrays.values()), list(arrays))
@@ -131,15 +143,17 @@ def table_to_batch(
     """A table of stored types as a batch whose `index` counts from `first`, copying little.
 
     The integer and boolean columns named in `with_nulls` become float64 even if this table has
-    no null in them, so that all blocks of a dataset agree.
+    no null in them, so that all blocks of a dataset agree. A note keeps their kind.
     """
     offsets = None
     points: dict[str, Column] = {}
     rows: dict[str, Column] = {}
+    notes = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
         if not pa.types.is_list(array.type):
             rows[name] = columns.from_arrow(array, nulls=name in with_nulls)
+            notes[name] = nullable(array.type, rows[name])
             continue
         bounds = view_numbers(array.offsets).astype(np.int64)
         values = array.values[int(bounds[0]) : int(bounds[-1])]
@@ -148,11 +162,12 @@ def table_to_batch(
             raise DataError(f"The lists in {name!r} and {next(iter(points))!r} differ in length.")
         offsets = bounds
         points[name] = columns.from_arrow(values, nulls=name in with_nulls)
+        notes[name] = nullable(values.type, points[name])
     if offsets is None:
         raise DataError("The table has no list column, so its rows are not trajectories.")
-    return TrajectoryBatch.from_parts(
-        offsets, points, rows, np.arange(first, first + table.num_rows)
-    )
+    index = np.arange(first, first + table.num_rows)
+    kinds = {name: note for name, note in notes.items() if note}
+    return TrajectoryBatch.from_parts(offsets, points, rows, index, notes=kinds)
 
 
 def _point_values(item: Item, name: str) -> Any:

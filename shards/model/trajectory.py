@@ -7,7 +7,7 @@ import numpy as np
 
 from trajfeed.shards.errors import DataError, MissingColumnError
 from trajfeed.shards.model.columns import Array, public
-from trajfeed.shards.model.values import as_column, as_scalar, as_text
+from trajfeed.shards.model.values import as_column, as_scalar, as_text, notes_after
 
 
 def position_columns(names: Collection[str]) -> tuple[str, ...]:
@@ -33,7 +33,6 @@ class Item:
     ) -> None:
         ids = {"id": as_text(id), "entity_id": as_text(entity_id)}
         self._values: dict[str, Any] = {k: v for k, v in ids.items() if v is not None}
-        self._notes: Mapping[str, Any] = {}
         self.index: int | None = None
         self.valid = True
         if time is not None:
@@ -46,6 +45,7 @@ class Item:
             else:
                 self._values[name] = as_text(value) if name in ids else as_scalar(value)
         self._points = {name: _point_values(name, values) for name, values in points.items()}
+        self._notes: Mapping[str, Any] = notes_after({}, points, self._points)
         for name, values in self._points.items():
             if len(values) != len(self):
                 raise DataError(

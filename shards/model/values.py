@@ -1,5 +1,6 @@
 """Users' values as columns: lists, tensors, and the arrays of NumPy, Arrow, pandas and Polars."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from trajfeed.shards.model.columns import (
     from_arrow,
     plain,
 )
+from trajfeed.shards.model.kinds import Nullable, nullable
 
 _TEXT = ("loc", "id", "entity_id")
 _DTYPES = {"time": np.int64, **dict.fromkeys(("lon", "lat", "x", "y"), np.float64)}
@@ -26,7 +28,8 @@ def as_column(name: str, values: Any, *, keep_datetimes: bool = False) -> Column
     if isinstance(values, Strings):
         return values
     try:
-        column = _typed(name, _from_tensor(values))
+        typed = _typed(name, _from_tensor(values))
+        column: Column = _from_any_arrow(name, typed) if isinstance(typed, pa.Array) else typed
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise DataError(
             f"Column {name!r} must be flat, and all numbers, all strings or all times: {error}"
@@ -39,6 +42,27 @@ def as_column(name: str, values: Any, *, keep_datetimes: bool = False) -> Column
     if name == "time" and column.dtype.kind == "f":
         return np.where(np.isnan(column), NO_TIME, np.rint(np.nan_to_num(column)).astype(np.int64))
     return np.ascontiguousarray(column, _DTYPES.get(name, column.dtype.newbyteorder("=")))
+
+
+def notes_after(
+    notes: Mapping[str, Any], given: Mapping[str, Any], columns: Mapping[str, Column]
+) -> dict[str, Any]:
+    """`notes`, once the values `given` have become `columns`, in place of any of those names.
+
+    Integers or booleans with nulls get a note. A code or a flag that is replaced by floats stays
+    one only if they are whole.
+    """
+    notes = dict(notes)
+    for name, values in given.items():
+        column, old = columns[name], notes.get(name)
+        if isinstance(old, Nullable) and not old.holds(column):
+            del notes[name]
+        if isinstance(column, Strings) or column.dtype != np.float64 or name in _DTYPES:
+            continue
+        typed = _typed(name, _from_tensor(values))
+        if isinstance(typed, pa.Array) and (note := nullable(typed.type, column)):
+            notes[name] = note if old is None or isinstance(old, Nullable) else old
+    return notes
 
 
 def as_scalar(value: Any) -> Any:
@@ -71,7 +95,7 @@ def _from_tensor(values: Any) -> Any:
     return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
 
 
-def _typed(name: str, values: Any) -> Column:
+def _typed(name: str, values: Any) -> Array | pa.Array:
     if isinstance(values, np.ma.MaskedArray):
         values = pa.array(values)
     elif hasattr(values, "__arrow_c_stream__"):
@@ -88,7 +112,7 @@ def _typed(name: str, values: Any) -> Column:
             values = pa.array(array)
         else:  # not `array`, in which NumPy has turned any numbers among strings into text
             values = pa.array([as_scalar(value) for value in values], from_pandas=True)
-    return _from_any_arrow(name, plain(values))
+    return plain(values)
 
 
 def _from_any_arrow(name: str, array: pa.Array) -> Column:

@@ -13,7 +13,6 @@ import pyarrow as pa
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import (
-    Column,
     Dictionary,
     Ints,
     Strings,
@@ -21,6 +20,7 @@ from trajfeed.shards.model.columns import (
     wrap_numbers,
 )
 from trajfeed.shards.model.convert import as_batch
+from trajfeed.shards.model.kinds import own_dtype
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.trajectory import Item
 from trajfeed.shards.progress import Progress, silent
@@ -111,7 +111,7 @@ class LocSeqTokenizer(Tokenizer, declared=True):
             )
         totals: dict[str | None, int] = {}
         for batch in one_pass(data, [_checked_column(column)], progress):
-            encoded = _strings(batch.column(column)).to_arrow()
+            encoded = _strings(batch, column).to_arrow()
             encoded = encoded.dictionary_encode(null_encoding="encode")  # by first appearance
             found = np.bincount(view_numbers(encoded.indices)).tolist()
             for value, count in zip(encoded.dictionary.to_pylist(), found, strict=True):
@@ -199,7 +199,8 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         return tokens
 
     def encode(self, batch: TrajectoryBatch, cells: bool = False) -> tuple[Ints, Ints]:
-        column = _strings(batch.column(self.column))
+        as_digits = self._ids.keys().isdisjoint(("True", "False"))
+        column = _strings(batch, self.column, flags_as_digits=as_digits)
         tokens = column.dictionary.derive(self, self._lookup).take(column.codes)
         if not self._specials and tokens.min(initial=0) == _UNKNOWN:
             at = int(tokens.argmin())
@@ -243,13 +244,16 @@ def _checked_column(column: object) -> str:
     return column
 
 
-def _strings(column: Column) -> Strings:
+def _strings(batch: TrajectoryBatch, name: str, flags_as_digits: bool = False) -> Strings:
     """Any column as strings, with NaN as null."""
+    column = batch.column(name)
     if isinstance(column, Strings):
         return column
     if column.dtype.kind in "iu":
         encoded = wrap_numbers(column).dictionary_encode()
         return Strings(view_numbers(encoded.indices), Dictionary(encoded.dictionary))
     values, codes = np.unique(column, return_inverse=True)
-    texts = [None if math.isnan(value) else as_text(value) for value in values.tolist()]
+    is_flag = own_dtype(column, batch.notes.get(name)).kind == "b"
+    kind = (int if flags_as_digits else bool) if is_flag else float
+    texts = [None if math.isnan(value) else as_text(kind(value)) for value in values.tolist()]
     return Strings(codes.astype(np.int32), Dictionary(pa.array(texts, pa.string())))

@@ -9,6 +9,7 @@ from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Array, Column, Ints, Strings
 from trajfeed.shards.model.kernel import kernel
+from trajfeed.shards.model.kinds import own_dtype
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.sphere import short_turn, sin_cos
 from trajfeed.shards.units import whole_number
@@ -62,7 +63,7 @@ class Resample(Transform, trusted=True):
         else:
             offsets, before, shares, times = self._by_interval(batch)
         old = batch.point_data
-        new = {name: self._column(name, column, before, shares) for name, column in old.items()}
+        new = {name: self._column(batch, name, before, shares) for name in old}
         if times is not None:
             new["time"] = times
         if "lon" in old and "lat" in old:
@@ -72,7 +73,9 @@ class Resample(Transform, trusted=True):
                 for name in ("lon", "lat")
             )
             _over_poles(lon, lat, before, shares, new_lon, new_lat)
-        return batch.replace(offsets=offsets, points=new)
+        measures = (old.keys() & self.angles).difference(self.ids)
+        notes = {name: note for name, note in batch.notes.items() if name not in measures}
+        return batch.replace(offsets=offsets, points=new, notes=notes)
 
     def _by_interval(self, batch: TrajectoryBatch) -> tuple[Ints, Ints, Array, Ints]:
         times = times_of(batch, "Resample(interval=)")
@@ -92,13 +95,14 @@ class Resample(Transform, trusted=True):
         offsets = offsets_of(counts)
         return offsets, *_by_time(batch.offsets, offsets, times, step)
 
-    def _column(self, name: str, column: Column, before: Ints, shares: Array) -> Column:
+    def _column(self, batch: TrajectoryBatch, name: str, before: Ints, shares: Array) -> Column:
+        column = batch.column(name)
         if isinstance(column, Strings) or name in self.ids:
             return column[before]
         if name == "time":
             return _times_between(column, before, shares)
         circular = name in self.angles or name in ("lon", "bearing")
-        if column.dtype.kind != "f" and name not in self.angles:
+        if own_dtype(column, batch.notes.get(name)).kind != "f" and name not in self.angles:
             return column[before]
         lowest = -180.0 if name == "lon" else 0.0 if circular else math.nan
         values = _between(np.asarray(column, np.float64), before, shares, lowest)

@@ -1,0 +1,70 @@
+"""A column's kind: a code (integers), a flag (booleans) or a measure (floats).
+
+A batch shows a code or a flag that has nulls as float64 with NaN. A note keeps what it is.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.model.columns import Array, Column, Strings
+
+
+@dataclass(frozen=True)
+class Nullable:
+    """The note of a float column that stands for integers or booleans of this `dtype`."""
+
+    dtype: np.dtype[Any]
+
+    def holds(self, column: Column) -> bool:
+        """Whether `column` is floats, each of them NaN or a value of `dtype`."""
+        if isinstance(column, Strings) or column.dtype.kind != "f":
+            return False
+        with np.errstate(invalid="ignore"):
+            return bool(((column.astype(self.dtype) == column) | np.isnan(column)).all())
+
+    def to_arrow(self, column: Array) -> pa.Array:
+        """`column` in its own type, with nulls."""
+        missing = np.isnan(column)
+        return pa.array(np.where(missing, 0, column).astype(self.dtype), mask=missing)
+
+
+def own_dtype(column: Column, note: object) -> np.dtype[Any]:
+    """The type that a column would have if it had no nulls. That of strings is `object`."""
+    if isinstance(column, Strings):
+        return np.dtype(object)
+    return note.dtype if isinstance(note, Nullable) and column.dtype.kind == "f" else column.dtype
+
+
+def nullable(type: pa.DataType, column: Column) -> Nullable | None:
+    """The note for `column`, if it is floats only because its Arrow array had nulls."""
+    is_whole = pa.types.is_integer(type) or pa.types.is_boolean(type)
+    if is_whole and not isinstance(column, Strings) and column.dtype.kind == "f":
+        return Nullable(np.dtype(str(type)))
+    return None
+
+
+def joined_notes(
+    joined: Mapping[str, Column], parts: Iterable[tuple[Mapping[str, Column], Mapping[str, Any]]]
+) -> dict[str, Any]:
+    """The notes of the `joined` columns, from the columns and notes of each of their parts.
+
+    Only the types of the columns count. One stays a code or a flag if it is one in every part.
+    Other notes are the first part's.
+    """
+    parts = list(parts)
+    notes = {name: note for name, note in parts[0][1].items() if not isinstance(note, Nullable)}
+    for name, column in joined.items():
+        if name not in notes and own_dtype(column, None).kind == "f":
+            types = set()
+            for data, own in parts:
+                if name in data:
+                    types.add(dtype := own_dtype(data[name], own.get(name)))
+                    if dtype.kind == "f":
+                        break
+            if types and (dtype := np.result_type(*types)).kind in "biu":
+                notes[name] = Nullable(dtype)
+    return notes
