@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -20,6 +20,9 @@ from trajfeed.shards.model.schema import MICROSECONDS, conform, guess_time_unit
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.storage.address import Address, Url
+from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.retry import Retry
+from trajfeed.shards.storage.scratch import naming_full_scratch, scratch_folder
 from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.summary import SplitSummary
@@ -27,6 +30,7 @@ from trajfeed.shards.writing.summary import SplitSummary
 LARGEST_GROUP_POINTS = 4_000_000
 """A stream's default window: a larger block would break its bound on memory."""
 _STARTS = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_COPY_BYTES = 16_000_000
 _USE_BUILD = "Use `trajfeed build`, which writes shards of its own."
 
 
@@ -41,13 +45,34 @@ def index(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress = silent,
+    retry: Retry | None = None,
 ) -> int:
     """Publish a manifest for files, folders or globs that already have one trajectory a row.
 
     The files are read once, for checksums and lengths, and must not change afterwards. Their
-    columns need our names, or TrajDL's; `columns` keeps only some. Columns that are null
-    throughout are left out. Times that are plain numbers count in `time_unit` (s, ms, us or ns),
-    by default the one that their size suggests. Returns the version that was published.
+    columns need our names, or TrajDL's. Columns that are null throughout are left out.
+
+    Args:
+        inputs: Parquet or Arrow files, folders, globs or URLs.
+        url: Where the manifest goes.
+        split: The name of the split that the files make.
+        columns: Keep only these.
+        time_unit: Of times that are plain numbers: "s", "ms", "us" or "ns". By default, the one
+            that their size suggests.
+        append: Add to the dataset that is there.
+        overwrite: Replace the dataset that is there.
+        storage_options: For the fsspec filesystems of `inputs` and `url`.
+        progress: Called as `progress(stage, done, total)`.
+        retry: How patient to be with remote storage.
+
+    Returns:
+        The number of the version that was published.
+
+    >>> import pyarrow as pa, pyarrow.parquet as pq
+    >>> from trajfeed.shards import index
+    >>> pq.write_table(pa.table({"lon": [[-8.61, -8.62]], "lat": [[41.14, 41.15]]}), "a.parquet")
+    >>> index("a.parquet", "indexed")
+    1
     """
     from trajfeed.shards.sources.listing import list_files  # every parser: slow to import
 
@@ -57,10 +82,11 @@ def index(
     files, _, _ = list_files([os.fspath(each) for each in urls], None, storage_options)
     files = [file for file in files if file.suffix != ".json"] or files  # side files of exports
     settings = WriteSettings(append=append, overwrite=overwrite)
-    with Draft(url, settings, storage_options, beside_other_files=True) as draft:
-        indexer = _Indexer(split, draft.target.location.address, columns, time_unit)
-        for done, file in enumerate(files, 1):
-            indexer.add(file)
+    with Draft(url, settings, storage_options, beside_other_files=True, retry=retry) as draft:
+        indexer = _Indexer(split, draft.target.location, columns, time_unit)
+        places = [indexer.place(file) for file in files]  # refuses before any is read
+        for done, (file, place) in enumerate(zip(files, places, strict=True), 1):
+            indexer.add(file, *place)
             progress("Indexing", done, len(files))
         known = {column.name for column in draft.target.columns}
         return draft.publish([indexer.finish(known)]).version
@@ -68,18 +94,27 @@ def index(
 
 class _Indexer:
     def __init__(
-        self, split: str, dataset: Address, columns: Sequence[str] | None, time_unit: str | None
+        self, split: str, dataset: Location, columns: Sequence[str] | None, time_unit: str | None
     ) -> None:
         self._summary = SplitSummary(split)
-        self._dataset, self._columns = dataset, columns
+        self._dataset, self._retry, self._columns = dataset.address, dataset.retry, columns
         self._unit, self._unit_is_given = time_unit, time_unit is not None
         self._filled: set[str] = set()
 
-    def add(self, file: File) -> None:
+    def place(self, file: File) -> tuple[str | None, str]:
+        """The root and the path that the manifest will know `file` by."""
         if file.archive or file.is_dataset:
             raise DataError(f"{file.name} is not a plain Parquet or Arrow file. {_USE_BUILD}")
         root, path = self._place(file)
-        with _on_disk(file) as local, pa.memory_map(local) as mapped:
+        if odd := re.search(r"::|\?versionId=", f"{root}/{path}"):
+            raise DataError(
+                f"Nothing was published: {file.name} has {odd[0]!r} in its path, which a reader "
+                "would take for part of a URL. Rename it, or use `trajfeed build`."
+            )
+        return root, path
+
+    def add(self, file: File, root: str | None, path: str) -> None:
+        with _on_disk(file, self._retry) as local, pa.memory_map(local) as mapped:
             data = mapped.read_buffer()
             if (format := _STARTS.get(data[:4].to_pybytes())) is None:
                 raise DataError(f"{file.name} is not a Parquet or Arrow file. {_USE_BUILD}")
@@ -166,13 +201,18 @@ class _Indexer:
 
 
 @contextlib.contextmanager
-def _on_disk(file: File) -> Iterator[str]:
+def _on_disk(file: File, retry: Retry) -> Iterator[str]:
     """A local path to the file's own bytes."""
     if file.location.is_local:
         yield file.path
         return
-    with tempfile.NamedTemporaryFile(prefix="trajfeed-") as copy:
-        with file.location.explaining("read", ""), file.location.fs.open(file.path) as source:
-            shutil.copyfileobj(source, copy)
-        copy.flush()
+    source = Location(file.name, file.location.options, retry)
+    with scratch_folder("index") as folder:
+        with naming_full_scratch(), open(f"{folder}/copy", "wb") as copy:
+            if source.address.is_http:  # a web server need not tell sizes, or honour ranges
+                with source.explaining("read", ""), source.fs.open(file.path, block_size=0) as web:
+                    shutil.copyfileobj(web, copy)
+            else:
+                for start in range(0, file.size, _COPY_BYTES):
+                    copy.write(source.read("", start, min(_COPY_BYTES, file.size - start)))
         yield copy.name

@@ -86,9 +86,9 @@ class StoredBlocks(_WholeRows):
                 raise DataError("its rows and points are not those of the block table")
         return batch
 
-    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
+    def read_table(self, block: int, columns: Sequence[ColumnSpec], keep: bool = False) -> pa.Table:
         with naming_damage(self.place(block)):
-            table = self.decode(block, self.fetch(block, Counters()), columns)
+            table = self.decode(block, self.fetch(block, Counters(), keep), columns)
             return table.cast(pa.schema([column.field for column in columns]))
 
     def fetch(self, block: int, counters: Counters, keep: bool = False) -> EncodedBlock:
@@ -190,7 +190,7 @@ class HeldBlocks(_WholeRows):
             offsets - offsets[0], points, rows, index, notes=self.rows.notes
         )
 
-    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
+    def read_table(self, block: int, columns: Sequence[ColumnSpec], keep: bool = False) -> pa.Table:
         return fit_columns(batch_to_table(self.read(block, columns, Counters())), tuple(columns))
 
 

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.checksum import CHECKSUM_BYTES, checksum
+from trajfeed.shards.storage.local import map_file
 from trajfeed.shards.units import parse_size
 
 DEFAULT_SIZE = "10GB"
@@ -68,7 +69,7 @@ class Cache:
             data = make()
             try:
                 if self._store(path, data) and share:
-                    return _map(f"{path}.block")[:-CHECKSUM_BYTES], False
+                    return map_file(f"{path}.block")[:-CHECKSUM_BYTES], False
             except FileNotFoundError:  # evicted or cleared meanwhile
                 pass
             except OSError as error:
@@ -111,7 +112,7 @@ class Cache:
 
     def _load(self, path: str) -> pa.Buffer | None:
         try:
-            whole = _map(f"{path}.block")
+            whole = map_file(f"{path}.block")
         except OSError:
             return None
         data = whole[: max(0, len(whole) - CHECKSUM_BYTES)]
@@ -221,11 +222,6 @@ def _try_lock(descriptor: int) -> bool:
     except OSError:  # a filesystem without locks: go ahead, at the risk of doing work twice
         pass
     return True
-
-
-def _map(path: str) -> pa.Buffer:
-    with pa.memory_map(path) as file:
-        return file.read_buffer()
 
 
 def _private(path: str, flags: int) -> int:

@@ -1,9 +1,15 @@
-"""Local files that appear whole or not at all, and stay after a power cut."""
+"""Local files: written whole or not at all, to stay after a power cut, and read or mapped."""
 
 import contextlib
 import errno
+import functools
 import os
 import secrets
+
+import pyarrow as pa
+
+_MOUNTS = "/proc/self/mountinfo"
+_OWN_DISKS = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs ramfs overlay squashfs erofs"
 
 
 def write_atomically(path: str, data: bytes, *, exclusive: bool) -> None:
@@ -15,7 +21,7 @@ def write_atomically(path: str, data: bytes, *, exclusive: bool) -> None:
             file.write(data)
         move_into_place(scratch, path, exclusive=exclusive)
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # gc removes what is left
             os.unlink(scratch)
 
 
@@ -37,6 +43,28 @@ def read_range(path: str, offset: int, size: int) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
         return file.read(max(0, min(size, os.fstat(file.fileno()).st_size - offset)))
+
+
+def map_file(path: str, offset: int = 0, size: int = 2**62) -> pa.Buffer:
+    """The same without a copy, where that is safe: processes then share its pages."""
+    if not can_map(path):
+        return pa.py_buffer(read_range(path, offset, size))
+    with pa.memory_map(path) as file:
+        return file.read_buffer()[offset : offset + size]
+
+
+def can_map(path: str) -> bool:
+    """Not on NFS and its like, where a file that another machine removes kills who maps it."""
+    return _is_own_disk(os.stat(path).st_dev)
+
+
+@functools.cache
+def _is_own_disk(device: int) -> bool:
+    with contextlib.suppress(OSError), open(_MOUNTS, errors="replace") as mounts:
+        for mount in mounts:
+            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return mount.partition(" - ")[2].split()[0] in _OWN_DISKS.split()
+    return True
 
 
 def _flush(path: str) -> None:

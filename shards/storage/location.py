@@ -1,11 +1,12 @@
 """A folder or file on any fsspec filesystem, with retries and errors that name the file."""
 
 import contextlib
-import json
 import os
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
@@ -18,28 +19,24 @@ from trajfeed.shards.errors import (
     TrajfeedError,
     UsageError,
 )
-from trajfeed.shards.storage import local
+from trajfeed.shards.storage import filesystems, local, s3
 from trajfeed.shards.storage.address import Address, Url
 from trajfeed.shards.storage.checksum import ChecksumError, Extent, checksum
 from trajfeed.shards.storage.counters import Counters
-from trajfeed.shards.storage.retry import Retry, keep_trying, status_of
+from trajfeed.shards.storage.retry import (
+    Retry,
+    is_denied,
+    keep_trying,
+    lacks_credentials,
+    status_of,
+)
 
 Result = TypeVar("Result")
 
 _LARGEST_FILE = 2**31
 _USUAL_SMALL_FILE = 2**20
-_S3_CONFIG = {
-    "retries": {"max_attempts": 0},  # ours have a deadline, and are counted
-    "max_pool_connections": 32,
-    # botocore spends a fifth of a request's CPU time on composing its own agent and on checking
-    # parameters.
-    "user_agent": "trajfeed",
-    "parameter_validation": False,
-}
-
-# A filesystem does not survive a fork, so each process makes its own. The parent's stay listed
-# in the child, because their finalizers would wait on an event loop that is not running there.
-_filesystems: dict[tuple[int, str, str], Any] = {}
+_TIMES = ("mtime", "LastModified", "last_modified", "created", "creation_time")
+_connected: "weakref.WeakSet[Location]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,14 @@ class Location:
 
     @property
     def fs(self) -> Any:
-        """This process's fsspec filesystem, as fsspec makes it: for reading raw inputs."""
+        """This process's fsspec filesystem, as fsspec makes it: for reading raw inputs.
+
+        Its listings are no older than this location.
+        """
+        if not self.is_local and self not in _connected:
+            with self.explaining("read", ""):
+                keep_trying(self._connect, self.retry, 0, Counters(), self._reached)
+            _connected.add(self)
         return self._filesystem(own_retries=False)
 
     @property
@@ -125,8 +129,8 @@ class Location:
 
     def map_extent(self, name: str, extent: Extent, counters: Counters) -> pa.Buffer:
         """`read_extent` for a local file, without a copy: processes share its pages."""
-        with self.explaining("read", name), pa.memory_map(self._path(name)) as file:
-            data = file.read_buffer()[extent.offset : extent.offset + extent.size]
+        with self.explaining("read", name):
+            data = local.map_file(self._path(name), extent.offset, extent.size)
         counters.requests += 1
         counters.bytes += len(data)
         extent.check(data)
@@ -145,9 +149,8 @@ class Location:
         try:
             self._run("write", name, attempt, len(data))
         except ConflictError:
-            if (
-                not exclusive or self.read_whole(name) != data
-            ):  # else a retry met its own first success
+            # A retry may have met its own first success.
+            if not exclusive or self.read_whole(name) != data:
                 raise
 
     def upload(self, source: str, name: str) -> None:
@@ -156,9 +159,13 @@ class Location:
         def attempt(timeout: float) -> None:
             self._call("put_file", timeout, source, self._writable(name, timeout))
 
-        self._run("write", name, attempt, os.path.getsize(source))
+        if (size := os.path.getsize(source)) > s3.PART_BYTES and self.address.is_s3:
+            s3.upload_in_parts(partial(self._request, "write", name), source, self._key(name))
+        else:
+            self._run("write", name, attempt, size)
 
     def size(self, name: str) -> int:
+        self._filesystem(own_retries=True).invalidate_cache()
         info = self._run("read", name, lambda t: self._call("info", t, self._path(name)))
         return int(info["size"] or 0)
 
@@ -174,15 +181,19 @@ class Location:
             return self._call("ls", timeout, self._path(name), detail=True)
 
         try:
-            listing = self._run("list", name, attempt)
+            if self.address.is_s3:
+                found = list(s3.list_folder(partial(self._request, "list", name), self._key(name)))
+            else:
+                listing = self._run("list", name, attempt)
+                start = len(self._path(name).rstrip("/")) + 1
+                found = [
+                    (item["name"].rstrip("/")[start:], item)
+                    for item in listing
+                    if item["name"][start - 1 :] != "/"  # a folder's marker, as a file
+                ]
         except NotFoundError:
             return {}
-        start = len(self._path(name).rstrip("/")) + 1
-        return {
-            item["name"].rstrip("/")[start:]: _entry(item)
-            for item in listing
-            if not (item["name"].endswith("/") and len(item["name"]) == start)  # a folder marker
-        }
+        return {own: _entry(item) for own, item in found if own or item["type"] != "directory"}
 
     def _fetch(self, name: str, offset: int, size: int, timeout: float) -> bytes:
         span = {"start": offset, "end": offset + size}
@@ -207,34 +218,47 @@ class Location:
             self._call("makedirs", timeout, path.rpartition("/")[0], exist_ok=True)
         return path
 
-    def _filesystem(self, *, own_retries: bool) -> Any:
-        import fsspec
+    def _key(self, name: str) -> str:
+        return self._path(name).partition("/")[2]
 
-        if self.is_local:
-            return fsspec.filesystem("file")
-        options = dict(self.options)
-        if own_retries := own_retries and self.address.is_s3:
-            options["config_kwargs"] = {**_S3_CONFIG, **options.get("config_kwargs", {})}
-        host = f"{self.address.protocol}://{self.address.user}@{self.address.path.split('/')[0]}"
-        settings = {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
-        key = os.getpid(), host, json.dumps([options, settings], sort_keys=True, default=repr)
-        if key not in _filesystems:
-            try:
-                made = fsspec.url_to_fs(self.address.full(), skip_instance_cache=True, **options)[0]
-            except (ImportError, TypeError, ValueError) as error:
-                raise UsageError(f"Cannot open {self.name}: {self.scrub(str(error))}") from None
-            if own_retries:
-                made.retries = 1
-            _filesystems.setdefault(key, made)
-        return _filesystems[key]
+    def _filesystem(self, *, own_retries: bool) -> Any:
+        return filesystems.filesystem(self.address, self.options, own_retries=own_retries)
+
+    @property
+    def _finds_own_keys(self) -> bool:
+        """Whether a new filesystem may come with other credentials than the last."""
+        return not (self.is_local or self.address.is_http or {"key", "anon"} & set(self.options))
+
+    def _connect(self, timeout: float) -> None:
+        fs = self._filesystem(own_retries=False)
+        fs.invalidate_cache()
+        if self.address.is_s3 and self._finds_own_keys:
+            with self._renewing(fs):  # signing a URL needs credentials, and makes no request
+                filesystems.call(fs, "url", timeout, f"{self.path.partition('/')[0]}/key")
 
     def _call(self, method: str, timeout: float, *arguments: Any, **options: Any) -> Any:
-        fs = self._filesystem(own_retries=True)
-        if not fs.async_impl:
-            return getattr(fs, method)(*arguments, **options)
-        from fsspec.asyn import sync
+        with self._renewing(fs := self._filesystem(own_retries=True)):
+            return filesystems.call(fs, method, timeout, *arguments, **options)
 
-        return sync(fs.loop, getattr(fs, f"_{method}"), *arguments, timeout=timeout, **options)
+    def _request(self, verb: str, name: str, operation: str, **fields: Any) -> dict[str, Any]:
+        """One S3 request to this location's bucket."""
+        payer = self._filesystem(own_retries=True).req_kw
+        fields = {"Bucket": self.path.partition("/")[0], **payer, **fields}
+        size = len(fields.get("Body", b""))
+        if operation == "complete_multipart_upload":  # the server joins the parts meanwhile
+            size = s3.PART_BYTES
+        attempt = partial(self._call, "call_s3")
+        return dict(self._run(verb, name, lambda t: attempt(t, operation, **fields), size))
+
+    @contextlib.contextmanager
+    def _renewing(self, fs: Any) -> Iterator[None]:
+        """A filesystem keeps the credentials that it first found, or their absence, for ever."""
+        try:
+            yield
+        except Exception as error:
+            if self._finds_own_keys and (is_denied(error) or lacks_credentials(error)):
+                filesystems.forget(fs)
+            raise
 
     def _run(
         self,
@@ -247,7 +271,11 @@ class Location:
         with self.explaining(verb, name):
             if self.is_local:
                 return attempt(0)
-            result = keep_trying(attempt, self.retry, size, counters or Counters(), self._reached)
+            result = keep_trying(
+                *(attempt, self.retry, size, counters or Counters(), self._reached),
+                writes=verb == "write",
+                renews_keys=self.address.is_s3 and self._finds_own_keys,
+            )
         self._reached = True
         return result
 
@@ -270,12 +298,12 @@ class Location:
                 raise ConflictError(f"Cannot {verb} {place}: it already exists.") from None
             cause = self.scrub(getattr(error, "strerror", None) or str(error)) or "it timed out"
             message = f"Cannot {verb} {place}: {cause.rstrip('.')}."
-            if isinstance(error, PermissionError) or status in (401, 403):
+            if is_denied(error):
                 remedy = "Access is denied: check the credentials and permissions."
                 raise DeniedError(f"{message} {remedy}") from None
             if isinstance(error, TypeError) and self.options:
                 raise UsageError(f"{message} Check the names of the storage options.") from None
-            if "Credential" in type(error).__name__:
+            if lacks_credentials(error):
                 remedy = "Set the AWS keys, or the storage option anon=true for public data."
                 raise DeniedError(f"{message} {remedy}") from None
             raise StorageError(message) from None
@@ -292,7 +320,7 @@ def write_file(url: Url, data: bytes, storage_options: Mapping[str, Any] | None 
 def _entry(item: Mapping[str, Any]) -> Entry | None:
     if item["type"] == "directory":
         return None
-    when = next((item[k] for k in ("mtime", "LastModified", "created") if item.get(k)), None)
+    when = next((item[k] for k in _TIMES if item.get(k)), None)
     if isinstance(when, datetime):
         when = when.timestamp()
     return Entry(item.get("size") or 0, when if isinstance(when, int | float) else None)

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -23,14 +26,18 @@ from trajfeed.shards.catalog.names import (
     new_build,
 )
 from trajfeed.shards.catalog.versions import list_versions, read_block_table, read_manifest
-from trajfeed.shards.errors import ConflictError, DataError, StorageError, TrajfeedError, UsageError
+from trajfeed.shards.errors import ConflictError, DataError, NotFoundError, StorageError, UsageError
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.checksum import Extent, checksum
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.retry import Retry
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.split_writer import Target
 from trajfeed.shards.writing.summary import SplitSummary, join_columns
+
+_TIDYING_SECONDS = 5.0
+_REJECTS = re.compile(r"rejects-\d{6,}\.csv")
 
 
 class Draft:
@@ -47,8 +54,9 @@ class Draft:
         storage_options: Mapping[str, Any] | None = None,
         *,
         beside_other_files: bool = False,
+        retry: Retry | None = None,
     ) -> None:
-        self._location = location = Location(url, storage_options)
+        self._location = location = Location(url, storage_options, retry)
         if location.address.is_http:
             raise UsageError(f"{location.name} is read-only. Write to a folder or to s3://.")
         if "//" in location.address.path:
@@ -59,10 +67,18 @@ class Draft:
         self.base = (
             read_manifest(location, self._latest) if self._latest and settings.append else None
         )
+        if getattr(self.base, "is_view", False):
+            raise UsageError(
+                f"{location.name} is a saved view, which cannot be appended to. Append to its "
+                "dataset, and select again."
+            )
+        self.version = self._latest + 1
+        self._attached: dict[str, str] = {}
+        self._beside: list[str] = []
         self.target = Target(
             location, new_build(), settings, self.base.columns if self.base else ()
         )
-        self._may_be_published = False
+        self._may_be_published = self._is_published = False
 
     def __enter__(self) -> Self:
         try:  # also shows, before hours of work, that the output can be written
@@ -75,21 +91,29 @@ class Draft:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        with contextlib.suppress(TrajfeedError, OSError):  # gc removes what is left
-            if self._may_be_published:
+        retry = self._location.retry
+        self._location.retry = replace(retry, deadline=min(retry.deadline, _TIDYING_SECONDS))
+        with contextlib.suppress(Exception):  # gc removes what is left
+            if self._is_published:
                 self._location.remove(claim_name(self.target.build))
-            else:
+            elif not self._may_be_published:
                 self._discard()
+
+    def attach(self, name: str, file: str | os.PathLike[str]) -> None:
+        """Have the local `file` stored in the output as `name` if, and before, this publishes."""
+        self._attached[name] = os.fspath(file)
 
     def publish(
         self, written: Sequence[SplitSummary], report: Mapping[str, Any] | None = None
     ) -> Manifest:
-        """Publish the next version: the base, if appending, and then `written` in order."""
+        """Publish the next version: the base, if appending, and then `written` in order.
+
+        If it raises, nothing was published, unless the error says that storage does not tell.
+        """
         if not (written := [summary for summary in written if summary.blocks]):
             raise DataError(
                 f"There are no trajectories to write, so {self._location.name} is unchanged."
             )
-        self._check_not_overtaken()
         columns: tuple[ColumnSpec, ...] = self.target.columns
         for summary in written:
             columns = join_columns(columns, summary.columns)
@@ -97,13 +121,26 @@ class Draft:
         for number, name in enumerate(dict.fromkeys(summary.split for summary in written)):
             summaries = [summary for summary in written if summary.split == name]
             splits[name] = self._extend(splits.get(name), summaries, number)
-        roots = {shard.root for split in splits.values() for shard in split.shards if shard.root}
         reports = (*(self.base.reports if self.base else ()), *([dict(report)] if report else ()))
+        self._check_still_there(written)
+        return self.publish_splits(columns, splits, reports)
+
+    def publish_splits(
+        self,
+        columns: Sequence[ColumnSpec],
+        splits: dict[str, Split],
+        reports: Sequence[dict[str, Any]] = (),
+    ) -> Manifest:
+        """Publish exactly these splits, whose files are all in place."""
+        self._check_not_overtaken()
+        for name, file in self._attached.items():
+            self._beside.append(name)
+            self._location.write(name, Path(file).read_bytes())
+        roots = {shard.root for split in splits.values() for shard in split.shards if shard.root}
         created = datetime.now(UTC).isoformat(timespec="seconds")
         manifest = Manifest(
-            self._latest + 1, created, columns, tuple(sorted(roots)), splits, reports
+            self.version, created, tuple(columns), tuple(sorted(roots)), splits, tuple(reports)
         )
-        self._check_still_there(written)
         self._create(manifest)
         return manifest
 
@@ -123,7 +160,8 @@ class Draft:
             return
         for name, entry in entries.items():
             inside = [name] if entry else [f"{name}/{file}" for file in location.list(name)]
-            if name != FOLDER and name[0] != "." and any(build_of(f) is None for f in inside):
+            is_ours = name == FOLDER or _REJECTS.fullmatch(name)
+            if not is_ours and name[0] != "." and any(build_of(f) is None for f in inside):
                 raise ConflictError(
                     f"{location.name} already exists and holds other files, such as {name}. Choose "
                     "another output, or pass --overwrite to write beside them; none is removed."
@@ -173,18 +211,36 @@ class Draft:
         try:
             self._location.write(manifest_name(manifest.version), data, exclusive=True)
         except ConflictError:
-            self._may_be_published = False
+            self._may_be_published, self._beside = False, []  # those may be the winner's
             raise self._overtaken() from None
+        except StorageError as error:
+            if not self._has_arrived(manifest.version, data, error):
+                raise
+        self._is_published = True
+
+    def _has_arrived(self, version: int, data: bytes, failure: StorageError) -> bool:
+        """Whether a manifest is there although writing it failed, as when the reply is lost."""
+        try:
+            return self._location.read_whole(manifest_name(version)) == data
+        except NotFoundError:
+            # A request may still be on its way, and then needs its shards.
+            self._may_be_published = not self._location.is_local
+            return False
+        except StorageError:
+            raise StorageError(
+                f"{failure} Storage does not tell whether version {version} was published all the "
+                f"same. Look with `trajfeed info {self._location.name}` before you try again."
+            ) from None
 
     def _overtaken(self) -> ConflictError:
         return ConflictError(
-            f"Another writer published version {self._latest + 1} of {self._location.name} "
+            f"Another writer published version {self.version} of {self._location.name} "
             "first, so this build was discarded. Run it again."
         )
 
     def _discard(self) -> None:
         files = [f for f in list_built_files(self._location) if build_of(f) == self.target.build]
-        for name in files:
+        for name in (*self._beside, *files):
             self._location.remove(name)
         remove_empty_folders(self._location, [*files, claim_name(self.target.build)])
         if self._made_folder:

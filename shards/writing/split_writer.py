@@ -12,7 +12,7 @@ from trajfeed.shards.catalog.names import shard_stem
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.formats import FORMATS
 from trajfeed.shards.formats.contract import ShardWriter
-from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.columns import Array, view_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec
 from trajfeed.shards.progress import Progress, silent
@@ -24,6 +24,9 @@ from trajfeed.shards.writing.intake import admit
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.shuffle import Shuffle
 from trajfeed.shards.writing.summary import SplitSummary, lengths_of
+
+_BYTES_A_POINT, _BYTES_A_VECTOR_POINT = 512, 64
+_SHARD_BYTES = 4_000_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class SplitWriter:
         self._shuffle = Shuffle(self._settings.seed, parse_size(self._settings.memory_limit))
         self._written = 0
         self._pending: list[pa.Table] = []
-        self._pending_points = 0
+        self._pending_points = self._pending_bytes = self._shard_bytes = 0
         self._shard: _OpenShard | None = None
 
     def add(self, table: pa.Table, time_unit: str = "us") -> None:
@@ -68,9 +71,11 @@ class SplitWriter:
 
     def _cut(self, table: pa.Table) -> None:
         offsets, start = offsets_of(lengths_of(table)), 0
+        sizes = offsets_of(_row_bytes(table))
         while start < len(table):
             full = offsets[start] + self._settings.block_points - self._pending_points
-            end = min(int(np.searchsorted(offsets, full)), len(table))
+            heavy = sizes[start] + self._block_bytes - self._pending_bytes
+            end = int(min(offsets.searchsorted(full), sizes.searchsorted(heavy), len(table)))
             points = int(offsets[end] - offsets[start])
             if self._pending_points + points > MOST_POINTS:  # the last row needs its own block
                 end -= 1
@@ -78,25 +83,35 @@ class SplitWriter:
                 full = offsets[end]
             self._pending.append(table.slice(start, end - start))
             self._pending_points += points
-            if offsets[end] >= full:
+            self._pending_bytes += int(sizes[end] - sizes[start])
+            if offsets[end] >= full or sizes[end] >= heavy:
                 self._write_block()
             start = end
+
+    @property
+    def _block_bytes(self) -> int:
+        """A block of wide points closes before it has its number of them."""
+        has_vectors = any(getattr(column, "width", 0) for column in self._summary.columns)
+        points = max(self._settings.block_points, WriteSettings.block_points)
+        return points * (_BYTES_A_VECTOR_POINT if has_vectors else _BYTES_A_POINT)
 
     def _write_block(self) -> None:
         if not self._pending:
             return
         block = pa.concat_tables(self._pending).combine_chunks()
-        self._pending, self._pending_points = [], 0
+        self._shard_bytes += self._pending_bytes
+        self._pending, self._pending_points, self._pending_bytes = [], 0, 0
         name = f"{self._stem}-{len(self._summary.shards):05d}.{self._settings.format}"
         with self._explaining(name):
             self._shard = self._shard or _OpenShard(self._location, name, self._summary.columns)
             self._shard.add(block)
         self._written += len(block)
-        if self._shard.points >= self._settings.shard_points:
+        is_heavy = self._shard_bytes >= max(_SHARD_BYTES, 128 * self._settings.shard_points)
+        if is_heavy or self._shard.points >= self._settings.shard_points:
             self._close_shard()
 
     def _close_shard(self) -> None:
-        shard, self._shard = self._shard, None
+        shard, self._shard, self._shard_bytes = self._shard, None, 0
         if shard:
             with self._explaining(shard.name):
                 shard.close(self._summary)
@@ -135,3 +150,22 @@ class _OpenShard:
                 self._location.upload(self._scratch, self.name)
         else:
             move_into_place(self._scratch, self._scratch.removesuffix(".tmp"))
+
+
+def _row_bytes(table: pa.Table) -> Array:
+    """The bytes of each row's values, which do not depend on how the table is laid out."""
+    sizes = np.zeros(len(table), np.int64)
+    for column in table.columns:
+        start = 0
+        for values in column.chunks:
+            rows, edges = len(values), np.arange(len(values) + 1)
+            if pa.types.is_list(values.type):
+                values, edges = values.values, view_numbers(values.offsets).astype(np.int64)
+            if pa.types.is_string(values.type) and len(values):
+                edges = np.frombuffer(values.buffers()[1], np.int32)[values.offset + edges]
+            elif pa.types.is_fixed_size_list(values.type):
+                edges *= values.type.list_size * values.type.value_type.byte_width
+            elif len(values):
+                edges *= values.type.bit_width // 8
+            sizes[start : (start := start + rows)] += np.diff(edges)
+    return sizes

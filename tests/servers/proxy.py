@@ -12,7 +12,8 @@ _CODES = {403: "AccessDenied", 404: "NoSuchKey", 429: "TooManyRequests", 503: "S
 class Proxy(ThreadingHTTPServer):
     """`fault(method, path)` picks each request's fate.
 
-    None passes it on. A number answers with that status. "cut" ends the body early, "stall"
+    None passes it on. A number answers with that status, and a pair with that status and S3 code.
+    "cut" ends the body early, "stall"
     trickles it, "flip" changes a byte of it, and "lose" passes the request on but drops the reply.
     """
 
@@ -23,6 +24,9 @@ class Proxy(ThreadingHTTPServer):
         self.upstream, self.delay = upstream.removeprefix("http://"), delay
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda method, path: None
+        self.revoked = []  # access keys that are denied
+        self.anonymous = []  # access keys whose requests are passed on unsigned
+        self.upload_rate = float("inf")  # bytes a second
         self.log = []  # (method, path, bytes of the reply's body, fault)
         self.closing = threading.Event()
 
@@ -55,12 +59,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def relay(self):
         proxy = self.server
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        sent = self.receive(int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault(self.command, self.path)
+        if any(key in f"{self.path} {self.headers['Authorization']}" for key in proxy.revoked):
+            fault = 403, "InvalidAccessKeyId"
         time.sleep(proxy.delay)
-        if isinstance(fault, int):
-            body = f"<Error><Code>{_CODES.get(fault, 'InternalError')}</Code></Error>".encode()
-            status, headers = fault, [("Content-Length", str(len(body)))]
+        if isinstance(fault, int | tuple):
+            status, code = fault if isinstance(fault, tuple) else (fault, _CODES.get(fault))
+            body = f"<Error><Code>{code or 'InternalError'}</Code></Error>".encode()
+            headers = [("Content-Length", str(len(body)))]
         else:
             status, headers, body = self.ask_upstream(sent)
         proxy.log.append((self.command, self.path, len(body), fault))
@@ -77,8 +84,14 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.send_body(body, fault)
 
+    def receive(self, size):
+        time.sleep(size / self.server.upload_rate)
+        return self.rfile.read(size)
+
     def ask_upstream(self, sent):
         headers = {k: v for k, v in self.headers.items() if k.lower() != "expect"}
+        if any(key in headers.get("Authorization", "") for key in self.server.anonymous):
+            del headers["Authorization"]
         with contextlib.closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
             upstream.request(self.command, self.path, sent or None, headers)
             reply = upstream.getresponse()

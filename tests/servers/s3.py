@@ -1,6 +1,7 @@
 """A real S3 server on loopback: MinIO where it is on PATH, else moto's."""
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -33,6 +34,14 @@ class Bucket:
     @property
     def flags(self):
         return [f"--storage-option={key}={value}" for key, value in self.options.items()]
+
+    def open_to_all(self):
+        """Let anyone read its objects."""
+        name = self.url.removeprefix("s3://")
+        rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+        rules = [{**rule, "Resource": f"arn:aws:s3:::{name}/*"}]
+        policy = json.dumps({"Version": "2012-10-17", "Statement": rules})
+        self.fs.call_s3("put_bucket_policy", Bucket=name, Policy=policy)
 
     def through(self, endpoint):
         """The options that reach this bucket through a proxy."""

@@ -1,6 +1,7 @@
 """A plain web server on loopback for a folder: no listings, and ranges only if asked for."""
 
 import contextlib
+import gzip
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +9,7 @@ from urllib.parse import unquote
 
 
 @contextlib.contextmanager
-def web_server(folder, ranges=True, query="", missing=404):
+def web_server(folder, ranges=True, query="", missing=404, gzips=False):
     """Yields the folder's URL. With `query`, a request without it is denied."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -22,11 +23,15 @@ def web_server(folder, ranges=True, query="", missing=404):
                 self.send_error(403 if asked != query else missing)
                 return
             body = file.read_bytes()
+            if packed := gzips and "gzip" in self.headers.get("Accept-Encoding", ""):
+                body = gzip.compress(body)
             span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             if partial := ranges and span:
                 body = body[int(span[1]) : int(span[2]) + 1]
             self.send_response(206 if partial else 200)
             self.send_header("Content-Length", str(len(body)))
+            if packed:
+                self.send_header("Content-Encoding", "gzip")
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(body)

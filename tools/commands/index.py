@@ -7,6 +7,7 @@ import typer
 from trajfeed import shards
 from trajfeed.tools import options
 from trajfeed.tools.display import printable, show_progress, show_time
+from trajfeed.tools.published import after_publishing
 
 
 def index(
@@ -37,9 +38,14 @@ def index(
             storage_options=storage_options,
             progress=progress,
         )
-    dataset = shards.open_dataset(output, split, version=version, storage_options=storage_options)
+    with after_publishing():
+        _show(shards.open_dataset(output, split, version=version, storage_options=storage_options))
+
+
+def _show(dataset: shards.Dataset) -> None:
     print(
-        f"Version {version}, split {printable(split)}: {len(dataset):,} trajectories and "
+        f"Version {dataset.version}, split {printable(dataset.split)}: "
+        f"{len(dataset):,} trajectories and "
         f"{dataset.num_points:,} points in {len(dataset.files):,} files."
     )
     print(printable(f"Columns: {', '.join(dataset.trajectory_columns + dataset.point_columns)}."))

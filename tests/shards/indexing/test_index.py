@@ -87,6 +87,14 @@ def test_files_on_s3_are_indexed_from_s3_or_from_a_local_folder(s3, tmp_path):
         index(tmp_path / "a.parquet", f"{s3.url}/other", storage_options=s3.options)
 
 
+@pytest.mark.parametrize("server", [{}, {"ranges": False}, {"gzips": True}])
+def test_a_file_on_a_web_server_is_indexed(tmp_path, server):
+    pq.write_table(walks(30), tmp_path / "a b.parquet", row_group_size=7)
+    with web_server(tmp_path, **server) as root:
+        index(f"{root}/a%20b.parquet", tmp_path / "out")
+        assert rows(tmp_path / "out") == walks(30).to_pylist()
+
+
 def test_a_file_that_changes_after_indexing_is_an_error(tmp_path):
     pq.write_table(walks(30), tmp_path / "a.parquet")
     index(tmp_path / "a.parquet", tmp_path / "out")
@@ -131,10 +139,13 @@ def test_gc_keeps_our_own_shards_that_were_indexed_through_a_link(tmp_path):
     assert len(rows(tmp_path / "d")) == 5
 
 
-def test_a_manifest_that_no_reader_would_accept_is_not_published(tmp_path):
-    pq.write_table(walks(2), tmp_path / "a::b.parquet")
-    with pytest.raises(DataError, match="Nothing was published"):
-        index(tmp_path, tmp_path / "out")
+@pytest.mark.parametrize("name", ["z/a::b.parquet", "z::y/b.parquet"])
+def test_a_path_that_no_reader_would_accept_is_refused_before_any_file_is_read(tmp_path, name):
+    (tmp_path / name).parent.mkdir()
+    for path in (tmp_path / "first.parquet", tmp_path / name):
+        pq.write_table(walks(2), path)
+    with pytest.raises(DataError, match=f"{name} has '::' in its path.*Rename it"):
+        index(tmp_path, tmp_path / "out", progress=lambda *_: pytest.fail("a file was read"))
     assert not (tmp_path / "out").exists()
 
 

@@ -140,7 +140,7 @@ def test_an_address_that_was_never_reached_is_not_tried_for_minutes(monkeypatch)
         open_dataset("s3://bucket/d", storage_options=options, retry=Retry(deadline=10**6))
 
 
-@pytest.mark.parametrize("server", [{}, {"ranges": False}, {"missing": 403}])
+@pytest.mark.parametrize("server", [{}, {"ranges": False}, {"missing": 403}, {"gzips": True}])
 def test_plain_http_finds_the_latest_version_without_a_listing(tmp_path, server):
     for version in range(1, 8):
         write(walks(3, version), tmp_path / "d", append=True)

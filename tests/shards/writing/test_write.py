@@ -183,3 +183,12 @@ def test_a_disk_without_hard_links_is_refused_before_the_work(tmp_path, monkeypa
     with pytest.raises(StorageError, match="no hard links"):
         write(items, tmp_path / "out")
     assert (len(list(items)), list(tmp_path.iterdir())) == (1, [])
+
+
+def test_a_block_of_wide_points_closes_by_its_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr("trajfeed.shards.writing.split_writer._BYTES_A_POINT", 1)
+    table = walks(7, lengths=[50] * 7).append_column("note", [[["x" * 2000] * 50] * 7])
+    write(table, tmp_path / "whole", shuffle=False)
+    write(table, tmp_path / "spilled", memory_limit=1)
+    for name in ("whole", "spilled"):
+        assert [len(block) for block in open_dataset(tmp_path / name).batches()] == [3, 3, 1]
