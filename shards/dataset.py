@@ -1,42 +1,61 @@
-"""`Dataset`: one split of one version, read in order, at random, or by a stream."""
+"""`Dataset`: one split of one version, or a view of it: read in order, at random or by a stream."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, SupportsIndex, cast, overload
 
 import numpy as np
 import pyarrow as pa
 
+from trajfeed.shards.catalog.bounds import Bounds
 from trajfeed.shards.catalog.versions import read_manifest
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.convert import join_batches
+from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
-from trajfeed.shards.reading.blocks import HeldBlocks, StoredBlocks
+from trajfeed.shards.reading.blocks import StoredBlocks
 from trajfeed.shards.reading.opening import choose_columns as choose_columns
 from trajfeed.shards.reading.opening import choose_split, open_split, read_batches, read_tables
+from trajfeed.shards.reading.rows import load_source, take_rows
 from trajfeed.shards.reading.samples import Source
+from trajfeed.shards.reading.viewed import ViewBlocks, base_of, shards_of
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.cache import DEFAULT_SIZE, Cache
-from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.storage.retry import Retry
+from trajfeed.shards.views import groups, places, shares, summaries
+from trajfeed.shards.views.filtering import filter_samples
+from trajfeed.shards.views.joining import join
+from trajfeed.shards.views.saving import save_view
+from trajfeed.shards.views.scan import Scanner
+from trajfeed.shards.views.sliding import sliding
 from trajfeed.shards.writing.hold import hold
 
 
 class Dataset:
-    """Trajectories in stored order: row i has index i. `open_dataset` and `from_items` make one.
+    """Trajectories in stored order. `open_dataset` and `from_items` make one.
 
     It never changes, whatever is published later. `url`, `split` and `version` say what was
-    opened, and `splits` what else that version has. `bounds` gives the least and greatest value
-    of each coordinate and of `time`.
+    opened, and `splits` what else that version has.
+
+    `filter`, `sample`, `sliding` and their like return a view: a `Dataset` that copies no points.
+    Making one scans the columns that it needs, once on a machine. `view[i]` counts places in the
+    view, while a row's `index` stays its number in the stored split.
+
+    Example:
+        >>> from trajfeed.shards import Dataset, synthetic
+        >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+        >>> len(trips), trips.point_columns
+        (100, ('lon', 'lat', 'time'))
+        >>> trips[10:20][0].index
+        10
     """
 
     url: str | None
     split: str | None
     version: int | None
     splits: tuple[str, ...]
-    bounds: Mapping[str, tuple[float, float]]
     _blocks: Source
     _columns: tuple[ColumnSpec, ...]
 
@@ -45,17 +64,33 @@ class Dataset:
 
     @classmethod
     def from_items(cls, items: Any) -> "Dataset":
-        """A dataset in memory, in the order given, of anything that `write` takes."""
+        """A dataset in memory, in the order given.
+
+        Args:
+            items: Anything that `write` takes, such as a list of `Trajectory` or an Arrow table.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, Trajectory
+            >>> Dataset.from_items([Trajectory([(8.5, 47.4), (8.6, 47.4)])])
+            Dataset(1 trajectories, 2 points)
+        """
         blocks, columns, bounds = hold(items)
         origin = {"url": None, "split": None, "version": None, "splits": ()}
         return _make(**origin, bounds=bounds, _blocks=blocks, _columns=columns)
 
     def load(self) -> "Dataset":
-        """This dataset in memory, for quick random access. It streams as the stored one does."""
-        if isinstance(self._blocks, HeldBlocks):
-            return self
-        blocks = HeldBlocks(join_batches(list(self.batches())), self._blocks.table)
-        return _make(**{**vars(self), "_blocks": blocks})
+        """This dataset in memory, for quick random access. It streams as the stored one does.
+
+        Of a view, only the trajectories that it needs are loaded.
+
+        Example:
+            >>> from trajfeed.shards import open_dataset, synthetic, write
+            >>> version = write(synthetic.taxi_trips(100), "trips")
+            >>> open_dataset("trips").load().files
+            []
+        """
+        blocks = load_source(self._blocks, self._columns)
+        return self if blocks is self._blocks else _make(**{**vars(self), "_blocks": blocks})
 
     @property
     def source(self) -> Source:
@@ -72,39 +107,82 @@ class Dataset:
 
     @property
     def num_points(self) -> int:
+        """The sum of the trajectories' lengths."""
         return int(self._blocks.table.points.sum())
 
     @property
     def point_columns(self) -> tuple[str, ...]:
+        """The names of the columns that have a value for each point."""
         return tuple(column.name for column in self._columns if column.kind == "point")
 
     @property
     def trajectory_columns(self) -> tuple[str, ...]:
+        """The names of the columns that have a value for each trajectory."""
         return tuple(column.name for column in self._columns if column.kind == "trajectory")
 
     @property
     def files(self) -> list[str]:
-        """The path or URL of each shard, in order; none for a dataset in memory."""
-        if not isinstance(blocks := self._blocks, StoredBlocks):
+        """The path or URL of each shard that it reads, in order; none for a dataset in memory."""
+        if not isinstance(base := base_of(self._blocks), StoredBlocks):
             return []
-        return [blocks.home(shard).describe(shard.path) for shard in blocks.shards]
+        return [base.home(shard).describe(shard.path) for shard in shards_of(self._blocks)]
+
+    @property
+    def bounds(self) -> Mapping[str, tuple[float, float]]:
+        """The least and greatest value of each coordinate and of `time`. A view scans for them."""
+        if "bounds" not in vars(self):
+            vars(self)["bounds"] = summaries.bounds(self._scanner)
+        return cast(Bounds, vars(self)["bounds"])
+
+    @property
+    def lengths(self) -> Ints:
+        """The number of points in each trajectory. This scans one column."""
+        return summaries.lengths(self._scanner)
 
     def batches(self, *, columns: Iterable[str] | None = None) -> Iterator[TrajectoryBatch]:
-        """All rows in stored order, a block at a time; with `columns`, only those."""
+        """All rows in stored order, a block at a time.
+
+        Args:
+            columns: The names of the columns to decode; by default all.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+            >>> [batch.point_columns for batch in trips.batches(columns=["lon", "lat"])]
+            [('lon', 'lat')]
+        """
         return read_batches(self._blocks, choose_columns(self._columns, columns))
 
     def tables(self, *, columns: Iterable[str] | None = None) -> Iterator[pa.Table]:
-        """The same as Arrow tables with a trajectory a row, in stored types and with nulls."""
+        """All rows as Arrow tables with a trajectory a row, in stored types and with nulls.
+
+        Args:
+            columns: The names of the columns to decode; by default all.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> sum(len(table) for table in Dataset.from_items(synthetic.taxi_trips(100)).tables())
+            100
+        """
         return read_tables(self._blocks, choose_columns(self._columns, columns))
 
     def __iter__(self) -> Iterator[Trajectory | LocSeq]:
         for batch in self.batches():
             yield from batch
 
-    def __getitem__(self, index: int) -> Trajectory | LocSeq:
-        """One row. Unless the dataset is in memory, this decodes the row's whole block."""
+    @overload
+    def __getitem__(self, index: int) -> Trajectory | LocSeq: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Trajectory | LocSeq | Dataset":
+        """One row, or a slice as a view. Unless it is in memory, a row decodes its whole block."""
+        if isinstance(index, slice):
+            return self.select(index)
         if not isinstance(index, SupportsIndex) or np.ndim(index):
-            raise TypeError("A dataset takes one row number. For several, use __getitems__(rows).")
+            raise TypeError(
+                "A dataset takes one row number or a slice. For several rows, use select(rows), or "
+                "__getitems__(rows) to read them as a batch."
+            )
         return next(iter(self.__getitems__([operator.index(index)])))
 
     def __getitems__(self, indices: Sequence[int]) -> TrajectoryBatch:
@@ -112,24 +190,204 @@ class Dataset:
         rows = np.asarray(indices) if len(indices) else np.zeros(0, np.int64)
         if rows.dtype.kind not in "iu":
             raise TypeError(f"Rows are chosen by whole numbers, not by {rows.dtype}.")
-        if len(outside := rows[(rows < -len(self)) | (rows >= len(self))]):
-            raise IndexError(f"There is no row {outside[0]} in a dataset of {len(self)}.")
-        rows = rows.astype(np.int64) % len(self)
-        if isinstance(self._blocks, HeldBlocks):
-            return self._blocks.rows.take(rows)
-        first = self._blocks.table.first
-        homes = np.searchsorted(first, rows, "right") - 1
-
-        def read(block: int) -> TrajectoryBatch:
-            whole = self._blocks.read(block, self._columns, Counters())
-            return whole.take(rows[homes == block] - first[block])
-
-        found = join_batches([read(block) for block in np.unique(homes).tolist() or [0]])
-        return found.take(np.argsort(np.argsort(homes, kind="stable")))
+        return take_rows(self._blocks, self._columns, places.row_numbers(rows, len(self)))
 
     def __repr__(self) -> str:
         origin = f"{self.url!r}, split={self.split!r}, version={self.version}, " if self.url else ""
-        return f"Dataset({origin}{len(self):,} trajectories, {self.num_points:,} points)"
+        size = f"{len(self):,} trajectories, {self.num_points:,} points"
+        return f"Dataset({origin}{'a view of ' * isinstance(self._blocks, ViewBlocks)}{size})"
+
+    def filter(
+        self,
+        where: str | Callable[[TrajectoryBatch], Any] | None = None,
+        *,
+        length: tuple[int | None, int | None] | None = None,
+        time: tuple[Any, Any] | None = None,
+        bbox: Sequence[float] | None = None,
+        entities: Iterable[object] | None = None,
+        ids: Iterable[object] | None = None,
+    ) -> "Dataset":
+        """The view of the whole trajectories that meet every condition given.
+
+        Args:
+            where: A DuckDB condition on the trajectory columns and on `length`, `start_time`,
+                `end_time`, `duration` (seconds) and `index`. Or a function from a batch to a
+                boolean for each row, which must give the same answer on every rank.
+            length: The least and the most points, both included. None leaves an end open.
+            time: The first point's time is at or after the one, and before the other. Each is ISO
+                text, a datetime (UTC if it has no zone), microseconds since 1970, or None.
+            bbox: (min_lon, min_lat, max_lon, max_lat), or x and y. Every point must be inside. A
+                box whose min_lon is the greater lies across the date line.
+            entities: Values of `entity_id`.
+            ids: Values of `id`.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+            >>> view = trips.filter("duration > 600", length=(20, 50))
+            >>> int(view.lengths.min()), int(view.lengths.max())
+            (42, 50)
+        """
+        return self._view(filter_samples(self._scanner, where, length, time, bbox, entities, ids))
+
+    def sample(self, fraction: float, *, seed: int = 0, by: str | None = None) -> "Dataset":
+        """The view of a random share. For one seed, a smaller share lies inside a larger one.
+
+        A hash decides each trajectory, so the size is near the share but not exact.
+
+        Args:
+            fraction: From 0 to 1.
+            seed: Another seed gives an unrelated share. Use one to sample a sample.
+            by: A trajectory column. Rows with the same value are kept or dropped together.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(1000))
+            >>> {trip.id for trip in trips.sample(0.01)} < {trip.id for trip in trips.sample(0.1)}
+            True
+        """
+        return self._view(shares.sample(self._scanner, fraction, seed, by))
+
+    def fold(
+        self, k: int, *, of: int = 5, seed: int = 0, by: str | None = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """The views (train, held out) of one fold. Each row is held out in exactly one fold.
+
+        Args:
+            k: The fold, counting from 0.
+            of: The number of folds.
+            seed: Another seed gives unrelated folds. Use one to fold a fold.
+            by: A trajectory column. Rows with the same value fall in the same fold.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> train, held = Dataset.from_items(synthetic.taxi_trips(100)).fold(0, by="entity_id")
+            >>> {trip.entity_id for trip in train} & {trip.entity_id for trip in held}
+            set()
+        """
+        train, held_out = shares.fold(self._scanner, k, of, seed, by)
+        return self._view(train), self._view(held_out)
+
+    def select(self, rows: Any) -> "Dataset":
+        """The view of some rows, each once and in stored order. `dataset[a:b]` does the same.
+
+        Args:
+            rows: Places in this dataset, or a boolean for each of its rows.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+            >>> [trip.index for trip in trips.select([7, -1, 3])]
+            [3, 7, 99]
+        """
+        return self._view(places.select(self._scanner, rows))
+
+    def leave_last_out(self, by: str = "entity_id") -> tuple["Dataset", "Dataset"]:
+        """The views (train, held out), where each entity's latest trajectory is held out.
+
+        The latest starts last; of two that start together, it is the one stored later. An
+        entity's only trajectory is held out too, and one with no entity never is.
+
+        Args:
+            by: The trajectory column that names the entity.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> visits = Dataset.from_items(synthetic.check_ins(100, users=5))
+            >>> [len(view) for view in visits.leave_last_out()]
+            [95, 5]
+        """
+        train, held_out = groups.leave_last_out(self._scanner, by)
+        return self._view(train), self._view(held_out)
+
+    def partition(self, column: str) -> dict[Any, "Dataset"]:
+        """A view for each value of a column, from one scan.
+
+        Args:
+            column: A trajectory column. Its values are the keys, sorted; None is for no value.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> users = Dataset.from_items(synthetic.check_ins(100, users=3)).partition("entity_id")
+            >>> len(users), sum(map(len, users.values()))
+            (3, 100)
+        """
+        parts = groups.partition(self._scanner, column)
+        return {value: self._view(blocks) for value, blocks in parts.items()}
+
+    def join(
+        self,
+        table: Any,
+        *,
+        on: str = "id",
+        missing: str = "error",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Dataset":
+        """The view that has the other columns of `table` as trajectory columns.
+
+        Args:
+            table: A data frame, an Arrow table, a dict of columns, or the path or URL of a CSV,
+                Parquet, Arrow or JSON file. It has at most one row for each key.
+            on: The key: a trajectory column that `table` also has, or "index".
+            missing: For a trajectory whose key the table lacks: "error", "drop" or "null".
+            storage_options: Passed to fsspec, for a table at a URL.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+            >>> labels = {"id": [trips[3].id, trips[5].id], "mode": ["bus", "car"]}
+            >>> [trip["mode"] for trip in trips.join(labels, missing="drop")]
+            ['bus', 'car']
+        """
+        return self._view(*join(self._scanner, table, on, missing, storage_options))
+
+    def sliding(self, length: int, *, stride: int = 1) -> "Dataset":
+        """The view of every run of `length` points. Shorter trajectories give none.
+
+        A run keeps its trajectory's columns and `index`, and gains `offset`: the number of its
+        first point in the stored trajectory. `sample` and `fold` keep a trajectory's runs together.
+
+        Args:
+            length: The points in each run.
+            stride: The points from the start of one run to the start of the next.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, Trajectory
+            >>> walk = Dataset.from_items([Trajectory([(x, 0) for x in range(7)], planar=True)])
+            >>> [run["x"].tolist() for run in walk.sliding(3, stride=2)]
+            [[0.0, 1.0, 2.0], [2.0, 3.0, 4.0], [4.0, 5.0, 6.0]]
+        """
+        return self._view(*sliding(self._scanner, length, stride))
+
+    def save(
+        self, url: Url, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Store this view, so that `open_dataset(url)` gives it with no scan.
+
+        No points are copied: it reads its dataset's shards, which `gc` then spares. It keeps its
+        rows when the dataset is appended to or overwritten.
+
+        Args:
+            url: A new folder or prefix.
+            overwrite: Replace a view that was saved there.
+            storage_options: Passed to fsspec; by default the dataset's, on the same storage.
+
+        Example:
+            >>> from trajfeed.shards import open_dataset, synthetic, write
+            >>> version = write(synthetic.taxi_trips(100), "trips")
+            >>> open_dataset("trips")[:10].save("ten")
+            >>> len(open_dataset("ten"))
+            10
+        """
+        save_view(self._scanner, self.split or "train", url, overwrite, storage_options)
+
+    @property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._blocks, self._columns)
+
+    def _view(self, blocks: Source, columns: tuple[ColumnSpec, ...] | None = None) -> "Dataset":
+        origin = {name: getattr(self, name) for name in ("url", "split", "version", "splits")}
+        return _make(**origin, _blocks=blocks, _columns=columns or self._columns)
 
 
 def open_dataset(
@@ -143,11 +401,26 @@ def open_dataset(
     cache_size: int | str = DEFAULT_SIZE,
     retry: Retry | None = None,
 ) -> Dataset:
-    """Open one split of the dataset at `url`, reading only its manifest and block table.
+    """Open one split of a dataset, or a saved view. No shard is read yet.
 
-    No `split` means "train", or the only one; no `version` means the latest. With `columns`, only
-    those are decoded. Remote blocks, and local ones that several workers want, go through a cache
-    of at most `cache_size` below `cache_dir` (by default the temporary folder); 0 turns it off.
+    Remote blocks, local ones that several workers want, and the results of views' scans go through
+    a cache that the processes of a machine share.
+
+    Args:
+        url: A folder, or a URL such as `s3://bucket/trips`.
+        split: By default "train", or the only one.
+        version: By default the latest.
+        columns: The names of the columns to decode; by default all.
+        storage_options: Passed to fsspec.
+        cache_dir: Where the cache is; by default the temporary folder.
+        cache_size: The most that the cache holds. 0 turns it off.
+        retry: How long to keep trying remote storage.
+
+    Example:
+        >>> from trajfeed.shards import open_dataset, synthetic, write
+        >>> version = write(synthetic.taxi_trips(100), "trips")
+        >>> len(open_dataset("trips"))
+        100
     """
     location = Location(url, storage_options, retry)
     manifest = read_manifest(location, version)
@@ -161,6 +434,19 @@ def open_dataset(
         _columns=choose_columns(manifest.columns, columns),
         _blocks=open_split(location, manifest, split, Cache(cache_dir, cache_size)),
     )
+
+
+def as_dataset(data: Any) -> Any:
+    """torch's `Subset` of a dataset, however nested, as a view. All else is returned as it is."""
+    inner, rows = places.unwrap_subsets(data)
+    if rows is None or not isinstance(inner, Dataset):
+        return data
+    if len(view := inner.select(rows)) < len(rows):
+        raise UsageError(
+            f"This Subset names {len(rows):,} rows, of which {len(view):,} differ, but a stream "
+            "gives each row once. To see some rows more often, weigh them in a Mix."
+        )
+    return view
 
 
 def _make(**fields: Any) -> Dataset:

@@ -29,6 +29,10 @@ class ConflictError(StorageError, FileExistsError):
     """An output that already exists, or that another writer published first."""
 
 
+class NoSuchRowError(UsageError, IndexError):
+    """A row number past the end of the data."""
+
+
 class MissingColumnError(UsageError, KeyError):
     """A column that the data does not have."""
 

@@ -1,7 +1,6 @@
 """Tables on stdout and progress on stderr. Users' text is shown as it is, never as markup."""
 
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_SECONDS_BETWEEN_LINES = 5.0
+from trajfeed.shards.progress import ProgressLines
 
 
 def printable(value: object) -> str:
@@ -38,7 +37,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def show_progress() -> Iterator[Callable[[str, int, int | None], None]]:
     """A `progress(stage, done, total)` callback: bars on a terminal, else an occasional line."""
     if not sys.stderr.isatty():
-        yield _ProgressLines()
+        yield ProgressLines()
         return
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
     timing = bars.TaskProgressColumn(), bars.TimeElapsedColumn()
@@ -51,14 +50,3 @@ def show_progress() -> Iterator[Callable[[str, int, int | None], None]]:
             display.update(tasks[stage], completed=done, total=total)
 
         yield advance
-
-
-class _ProgressLines:
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-
-    def __call__(self, stage: str, done: int, total: int | None) -> None:
-        if time.monotonic() - self._last >= _SECONDS_BETWEEN_LINES:
-            self._last = time.monotonic()
-            amount = f"{done / total:.0%}" if total else f"{done:,}"
-            print(f"{stage}: {amount}", file=sys.stderr, flush=True)

@@ -16,10 +16,11 @@ from trajfeed.tools.commands.head import head
 from trajfeed.tools.commands.index import index
 from trajfeed.tools.commands.info import info
 from trajfeed.tools.commands.plot import plot
+from trajfeed.tools.commands.select import select
 from trajfeed.tools.commands.verify import verify
 from trajfeed.tools.commands.vocab import vocab
 
-COMMANDS = (demo, build, index, info, head, vocab, plot, bench, export, verify, gc, cache)
+COMMANDS = (demo, build, index, info, head, select, vocab, plot, bench, export, verify, gc, cache)
 
 app = typer.Typer(
     help="Build trajectories into shards, and look at what is stored.",

@@ -12,10 +12,12 @@ from trajfeed.shards.storage.checksum import ChecksumError, Extent, checksum
 
 Value = TypeVar("Value")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that can be read. A manifest is written in the oldest format that can hold it."""
 LARGEST_MANIFEST = 2**28
 LARGEST_EXTENT = 2**30
 
+_WIDEST = 65_536
 _CHECKSUM = re.compile(rb'"checksum"\s*:\s*"([0-9a-f]{32})"')
 _BLANK = b"0" * 32
 
@@ -42,8 +44,28 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class SavedView:
+    """Which samples of a split's stored rows make up the view.
+
+    `sliding` is their length, or 0 for whole trajectories. The `joined` columns are in `table`.
+    `nearby` gives the way from the view's folder to a root, for when the two are moved together.
+    """
+
+    samples: int
+    points: int
+    sliding: int
+    joined: tuple[str, ...]
+    table: str
+    table_extent: Extent
+    nearby: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Split:
-    """`bounds` gives the least and greatest known value of each coordinate and of `time`."""
+    """`bounds` gives the least and greatest known value of each coordinate and of `time`.
+
+    With a `view`, the bounds are those of its samples, and all else describes the stored rows.
+    """
 
     trajectories: int
     points: int
@@ -51,6 +73,7 @@ class Split:
     block_table: str
     block_table_extent: Extent
     shards: tuple[Shard, ...]
+    view: SavedView | None = None
 
 
 @dataclass(frozen=True)
@@ -64,9 +87,25 @@ class Manifest:
     splits: dict[str, Split]
     reports: tuple[dict[str, Any], ...]
 
+    @property
+    def is_view(self) -> bool:
+        return any(split.view for split in self.splits.values())
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.is_view or any(getattr(c, "width", 0) for c in self.columns) else 1
+
     def encode(self) -> bytes:
         """JSON whose `checksum` is that of these very bytes, with its own digits as zeros."""
-        fields = {"format_version": FORMAT_VERSION, "checksum": "0" * 32, **asdict(self)}
+        fields: dict[str, Any] = {
+            "format_version": self.format_version,
+            "checksum": "0" * 32,
+            **asdict(self),
+        }
+        for name, parts in (("width", fields["columns"]), ("view", fields["splits"].values())):
+            for part in parts:  # format 1 has neither field
+                if not part.get(name):
+                    part.pop(name, None)
         text = json.dumps(fields, indent=1, allow_nan=False).encode() + b"\n"
         return text.replace(_BLANK, checksum(text).encode(), 1)
 
@@ -111,11 +150,13 @@ def _check_format_version(data: bytes, doubt: str) -> None:
         )
 
 
-def _column(name: str, kind: Any, type: str, nulls: bool, **_: Any) -> ColumnSpec:
+def _column(name: str, kind: Any, type: str, nulls: bool, width: int = 0, **_: Any) -> ColumnSpec:
     known = WELL_KNOWN.get(_typed(name, str), (kind, type))
     if kind not in ("point", "trajectory") or type not in TYPES or known != (kind, type):
         raise DataError(f"column {name!r} cannot be a {kind} column of type {type}")
-    return ColumnSpec(name, kind, type, _typed(nulls, bool))
+    if _count(width, _WIDEST) and (name in WELL_KNOWN or type in ("string", "timestamp", "bool")):
+        raise DataError(f"column {name!r} cannot hold vectors of type {type}")
+    return ColumnSpec(name, kind, type, _typed(nulls, bool), *[width] * (width > 0))
 
 
 def _split(fields: dict[str, Any], roots: set[str | None]) -> Split:
@@ -127,6 +168,19 @@ def _split(fields: dict[str, Any], roots: set[str | None]) -> Split:
         _path(fields["block_table"]),
         _extent(**fields["block_table_extent"]),
         tuple(_shard(shard, roots) for shard in fields["shards"]),
+        _view(fields["view"]) if "view" in fields else None,
+    )
+
+
+def _view(fields: dict[str, Any]) -> SavedView:
+    return SavedView(
+        _count(fields["samples"]),
+        _count(fields["points"]),
+        _count(fields["sliding"]),
+        tuple(_typed(name, str) for name in fields["joined"]),
+        _path(fields["table"]),
+        _extent(**fields["table_extent"]),
+        {root: _typed(path, str) for root, path in fields["nearby"].items()},
     )
 
 

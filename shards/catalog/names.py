@@ -10,6 +10,7 @@ EXPORT_MARK = b"trajfeed"
 """In the metadata of a Parquet file from `export`. Its value names the column of splits."""
 
 MANIFEST = re.compile(r"(\d{6,})\.json")
+REGISTRATION = re.compile(r"[0-9a-f]{16}\.view")
 BUILT = re.compile(
     r"(?:[^/]+/part-(?P<build>[0-9a-f]{16})-[0-9a-f]{8}-\d{5,}\.[a-z]+"
     rf"|{FOLDER}/(?:(?P<table>[0-9a-f]{{16}})(?:-\d+\.blocks|\.claim)|\d{{6,}}\.json(?=\.)|oldest(?=\.)))"
@@ -28,6 +29,10 @@ def manifest_name(version: int) -> str:
 
 def claim_name(build: str) -> str:
     return f"{FOLDER}/{build}.claim"
+
+
+def registration_name(build: str) -> str:
+    return f"{FOLDER}/{build}.view"
 
 
 def block_table_name(build: str, number: int) -> str:

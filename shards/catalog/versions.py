@@ -12,11 +12,13 @@ from trajfeed.shards.catalog.manifest import (
     LARGEST_MANIFEST,
     Manifest,
     NewerFormatError,
+    SavedView,
     Split,
     check_manifest,
     decode_manifest,
 )
 from trajfeed.shards.catalog.names import FOLDER, MANIFEST, OLDEST, manifest_name
+from trajfeed.shards.catalog.view_table import ViewTable, decode_view_table
 from trajfeed.shards.errors import DataError, NotFoundError, StorageError, UsageError
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.units import whole_number
@@ -91,6 +93,15 @@ def read_block_table(location: Location, split: Split) -> BlockTable:
         room = np.minimum(sizes[table.shard] - table.offset, LARGEST_EXTENT)
         if ((table.offset < 0) | (table.group < 0) | (table.size < 1) | (table.size > room)).any():
             raise DataError("it claims a block that does not fit in its shard")
+    return table
+
+
+def read_view_table(location: Location, view: SavedView, base: BlockTable) -> ViewTable:
+    with naming_damage(location.describe(view.table)):
+        data = location.read_extent(view.table, view.table_extent)
+        table = decode_view_table(data, view.sliding, base)
+        if (table.first[-1], table.points.sum()) != (view.samples, view.points):
+            raise DataError("its samples and points are not those of the manifest")
     return table
 
 

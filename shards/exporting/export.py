@@ -3,14 +3,16 @@
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from trajfeed.shards.catalog.versions import read_manifest
 from trajfeed.shards.errors import ConflictError, UsageError
+from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.progress import Progress, silent
-from trajfeed.shards.reading.opening import choose_split, open_split, read_tables
+from trajfeed.shards.reading.opening import choose_split, empty_table, open_split, read_tables
+from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.local import move_into_place
 from trajfeed.shards.storage.location import Location
@@ -19,8 +21,18 @@ _SUFFIXES = {"json": "geojson", "pq": "parquet"}
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 
 
+class Opened(Protocol):
+    """A `Dataset`."""
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def schema(self) -> tuple[ColumnSpec, ...]: ...
+
+
 def export(
-    url: Url,
+    url: Url | Opened,
     output: Url,
     *,
     split: str | None = None,
@@ -50,19 +62,18 @@ def export(
         )
     if (entries := target.list()) and not (overwrite and "" in entries):
         raise ConflictError(f"{target.name} already exists. Pass --overwrite to replace a file.")
-    location = Location(url, storage_options)
-    manifest = read_manifest(location, version)
-    chosen = manifest.splits if split is None else [choose_split(manifest, split, location)]
-    sources = {name: open_split(location, manifest, name) for name in chosen}
+    sources, columns = _open(url, split, version, storage_options)
     total = sum(int(source.table.first[-1]) for source in sources.values())
-    names = [column.name for column in manifest.columns]
-    labelled = split is None and list(manifest.splits) != ["train"]
+    names = [column.name for column in columns]
+    labelled = split is None and list(sources) != ["train"]
     split_column = unused_name("split", names) if labelled else ""
 
     def tables() -> Iterator[pa.Table]:
         done = 0
         for name, source in sources.items():
-            for table in read_tables(source, manifest.columns):
+            for table in (
+                read_tables(source, columns) if len(source.table) else [empty_table(columns)]
+            ):
                 if split_column:
                     table = table.append_column(split_column, pa.repeat(name, len(table)))
                 yield table
@@ -81,3 +92,16 @@ def export(
             else:
                 target.upload(path, "")
     return total
+
+
+def _open(
+    url: Url | Opened, split: str | None, version: int | None, options: Mapping[str, Any] | None
+) -> tuple[dict[str, Source], tuple[ColumnSpec, ...]]:
+    if hasattr(url, "source") and hasattr(url, "schema"):
+        if split is not None or version is not None:
+            raise UsageError("split and version go with a URL. Pass them to open_dataset instead.")
+        return {"train": url.source}, url.schema
+    location = Location(url, options)
+    manifest = read_manifest(location, version)
+    chosen = manifest.splits if split is None else [choose_split(manifest, split, location)]
+    return {name: open_split(location, manifest, name) for name in chosen}, manifest.columns

@@ -1,16 +1,22 @@
 """From a manifest to the source of one split's blocks, and reading a source from end to end."""
 
+import contextlib
+import dataclasses
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from trajfeed.shards.catalog.manifest import Manifest
-from trajfeed.shards.errors import UsageError
+from trajfeed.shards.catalog.versions import read_view_table
+from trajfeed.shards.errors import DeniedError, NotFoundError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import missing_column, position_columns
 from trajfeed.shards.reading.blocks import StoredBlocks
+from trajfeed.shards.reading.picked import parts_of
 from trajfeed.shards.reading.samples import Source
+from trajfeed.shards.reading.viewed import ViewBlocks, read_picked
 from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.counters import Counters
@@ -21,19 +27,33 @@ def open_split(
     location: Location, manifest: Manifest, split: str, cache: Cache | None = None
 ) -> Source:
     """The samples of `split`, which have the manifest's columns. No shard is read yet."""
-    return StoredBlocks(location, manifest, split, cache or Cache())
+    if (view := manifest.splits[split].view) is None:
+        return StoredBlocks(location, manifest, split, cache or Cache())
+    base = StoredBlocks(location, _moved(location, manifest, split), split, cache or Cache())
+    table = read_view_table(location, view, base.table)
+    return ViewBlocks(base, table, view.joined, location.describe(view.table))
 
 
 def read_batches(source: Source, columns: Sequence[ColumnSpec]) -> Iterator[TrajectoryBatch]:
-    """All samples in order, a block at a time."""
+    """All samples in order, a block at a time, or less where samples overlap."""
     blocks = range(len(source.table))
-    return read_ahead(lambda n: source.read(n, columns, Counters()), blocks, source.width)
+    if not isinstance(source, ViewBlocks) or not (sliding := source.table.sliding):
+        return read_ahead(lambda n: source.read(n, columns, Counters()), blocks, source.width)
+    found = read_ahead(lambda n: source.samples(n, columns, Counters()), blocks, source.width)
+    return (samples.gather(part) for samples in found for part in parts_of(len(samples), sliding))
 
 
 def read_tables(source: Source, columns: Sequence[ColumnSpec]) -> Iterator[pa.Table]:
     """The same as tables with a sample a row, in stored types and with nulls."""
     blocks = range(len(source.table))
-    return read_ahead(lambda n: source.read_table(n, columns), blocks, source.width)
+    if not isinstance(source, ViewBlocks):
+        return read_ahead(lambda n: source.read_table(n, columns), blocks, source.width)
+    found = read_picked(source, columns, blocks)
+    return (b.table(columns, part) for b in found for part in parts_of(len(b), b.sliding))
+
+
+def empty_table(columns: Sequence[ColumnSpec]) -> pa.Table:
+    return pa.schema([column.field for column in columns]).empty_table()
 
 
 def choose_split(manifest: Manifest, split: str | None, location: Location) -> str:
@@ -65,3 +85,23 @@ def choose_columns(
     if wanted.isdisjoint(points):
         wanted.update(position_columns(points) or points[:1])
     return tuple(column for column in columns if column.name in wanted)
+
+
+def _moved(location: Location, manifest: Manifest, name: str) -> Manifest:
+    """A saved view's manifest, with the roots that were moved or copied along with it."""
+    split, address = manifest.splits[name], location.address
+    assert split.view
+    moved: dict[str | None, str] = {}
+    for root, way in split.view.nearby.items():
+        path = posixpath.normpath(f"{address.path}/{way}")
+        beside = dataclasses.replace(address, path=path)
+        if str(beside) == root or path.split("/")[0] != address.path.split("/")[0]:
+            continue
+        for shard in [shard for shard in split.shards if shard.root == root][:1]:
+            with contextlib.suppress(NotFoundError, DeniedError):
+                Location(beside.full(), location.options, location.retry).size(shard.path)
+                moved[root] = str(beside)
+    shards = tuple(dataclasses.replace(s, root=moved.get(s.root, s.root)) for s in split.shards)
+    roots = tuple(moved.get(root, root) for root in manifest.roots)
+    splits = {name: dataclasses.replace(split, shards=shards)}
+    return dataclasses.replace(manifest, roots=roots, splits=splits)

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from trajfeed.shards.catalog.bounds import Bounds, join_bounds
 from trajfeed.shards.catalog.histogram import EDGES
-from trajfeed.shards.catalog.manifest import FORMAT_VERSION, Split
-from trajfeed.shards.catalog.versions import list_versions, read_block_table, read_manifest
+from trajfeed.shards.catalog.manifest import Split
+from trajfeed.shards.catalog.versions import (
+    list_versions,
+    read_block_table,
+    read_manifest,
+    read_view_table,
+)
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.location import Location
-from trajfeed.shards.writing.summary import Bounds, join_bounds
 
 
 def describe(
@@ -19,7 +24,18 @@ def describe(
     """What `trajfeed info --json` prints. The figures at the top level cover all splits.
 
     `lengths` lists [shortest, longest, trajectories] for each occupied bin. Bounds of `time` are
-    microseconds since 1970.
+    microseconds since 1970. A saved view also has `view_of`, where the shards that it reads are.
+
+    Args:
+        url: A dataset or a saved view.
+        version: By default the latest.
+        storage_options: Passed to fsspec.
+
+    Example:
+        >>> from trajfeed.shards import describe, synthetic, write
+        >>> version = write(synthetic.taxi_trips(10), "trips")
+        >>> describe("trips")["splits"]["train"]["trajectories"]
+        10
     """
     location = Location(url, storage_options)
     manifest = read_manifest(location, version)
@@ -32,27 +48,36 @@ def describe(
         "url": location.name,
         "version": manifest.version,
         "versions": list_versions(location),
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "created": manifest.created,
         **{name: sum(split[name] for split in splits.values()) for name in totals},
-        "columns": [{"name": c.name, "kind": c.kind, "type": c.type} for c in manifest.columns],
+        "columns": [
+            {"name": c.name, "kind": c.kind, "type": c.type}
+            | ({"width": vars(c)["width"]} if getattr(c, "width", 0) else {})
+            for c in manifest.columns
+        ],
         "bounds": {name: list(span) for name, span in bounds.items()},
         "splits": splits,
         "reports": list(manifest.reports),
+        **({"view_of": list(manifest.roots)} if manifest.is_view else {}),
     }
 
 
 def _describe_split(location: Location, split: Split) -> dict[str, Any]:
-    table = read_block_table(location, split)
+    stored = read_block_table(location, split)
+    view = read_view_table(location, split.view, stored) if split.view else None
+    table, shards = stored if view is None else view, list(split.shards)
+    if view is not None:
+        shards = [shards[number] for number in np.unique(stored.shard[view.block])]
     shortest = np.concatenate([[1], EDGES[:-1] + 1])
     bins = np.column_stack([shortest, EDGES, table.histogram])
     return {
-        "trajectories": split.trajectories,
-        "points": split.points,
-        "bytes": sum(shard.size for shard in split.shards),
-        "shards": len(split.shards),
+        "trajectories": int(table.first[-1]),
+        "points": int(table.points.sum()),
+        "bytes": sum(shard.size for shard in shards),
+        "shards": len(shards),
         "blocks": len(table),
-        "formats": sorted({shard.format for shard in split.shards}),
+        "formats": sorted({shard.format for shard in shards}),
         "bounds": {name: list(span) for name, span in split.bounds.items()},
         "lengths": bins[table.histogram > 0].tolist(),
     }

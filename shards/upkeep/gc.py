@@ -11,6 +11,7 @@ from trajfeed.shards.catalog.claims import is_known_dead
 from trajfeed.shards.catalog.listing import list_built_files, remove_empty_folders
 from trajfeed.shards.catalog.manifest import Manifest
 from trajfeed.shards.catalog.names import OLDEST, build_of, claim_name, manifest_name
+from trajfeed.shards.catalog.registry import read_registrations
 from trajfeed.shards.catalog.versions import DamagedError, list_versions, read_manifest
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.address import Url
@@ -20,12 +21,17 @@ from trajfeed.shards.units import whole_number
 
 @dataclass(frozen=True)
 class Collected:
-    """What `gc` removed, and the files that it `spared` because their build may be running."""
+    """What `gc` removed, and the files that it `spared` because their build may be running.
+
+    `views` are the saved views that need shards of a removed version. Those shards have stayed or,
+    with `force`, are gone.
+    """
 
     versions: tuple[int, ...]
     files: tuple[str, ...]
     bytes: int
     spared: tuple[str, ...]
+    views: tuple[str, ...] = ()
 
 
 def gc(
@@ -34,6 +40,7 @@ def gc(
     keep: int = 1,
     min_age: float = 86_400.0,
     dry_run: bool = False,
+    force: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Collected:
     """Remove all but the latest `keep` versions, and the files that only they used.
@@ -41,6 +48,21 @@ def gc(
     Readers of a removed version fail. An unpublished build's files go too, if it ran on this
     machine and has died, or has written nothing for `min_age` seconds. Files that trajfeed did
     not write are never touched.
+
+    Args:
+        url: A dataset or a saved view.
+        keep: How many of the latest versions stay.
+        min_age: Seconds of silence after which a build counts as killed.
+        dry_run: Remove nothing, and only say what would go.
+        force: Also remove old shards that saved views read. Those views stop working.
+        storage_options: Passed to fsspec.
+
+    Example:
+        >>> from trajfeed.shards import gc, synthetic, write
+        >>> for seed in range(2):
+        ...     version = write(synthetic.taxi_trips(10, seed), "trips", overwrite=True)
+        >>> gc("trips").versions
+        (1,)
     """
     location = Location(url, storage_options)
     if location.address.is_http:
@@ -53,7 +75,11 @@ def gc(
             read_manifest(location)  # says that there is no dataset here
     old, kept = versions[: -whole_number("keep", keep)], versions[-keep:]
     unused = set(files).difference(*(_files_of(read_manifest(location, v)) for v in kept))
-    leavings = set(unused)
+    views = [view for view in read_registrations(location) if view.shards & unused]
+    needed = {shard for view in views for shard in view.shards}
+    leavings = unused - needed
+    if not force:
+        unused -= needed
     for version in old:
         with contextlib.suppress(DamagedError):
             leavings -= _files_of(read_manifest(location, version))
@@ -64,17 +90,18 @@ def gc(
             location.write(OLDEST, f"{kept[0]}\n".encode())
         for name in [*map(manifest_name, old), *doomed]:  # no manifest ever lacks its shards
             location.remove(name)
+        for view in views if force else ():
+            location.remove(view.name)
         remove_empty_folders(location, doomed)
     size = sum(files[name].size for name in doomed)
-    return Collected(tuple(old), tuple(doomed), size, tuple(sorted(spared)))
+    urls = tuple(sorted({view.url for view in views}))
+    return Collected(tuple(old), tuple(doomed), size, tuple(sorted(spared)), urls)
 
 
 def _files_of(manifest: Manifest) -> set[str]:
-    return {
-        path
-        for split in manifest.splits.values()
-        for path in (split.block_table, *(shard.path for shard in split.shards if not shard.root))
-    }
+    splits = manifest.splits.values()
+    shards = {shard.path for split in splits for shard in split.shards if not shard.root}
+    return shards | {s.block_table for s in splits} | {s.view.table for s in splits if s.view}
 
 
 def _of_running_builds(location: Location, files: Mapping[str, Entry], min_age: float) -> set[str]:

@@ -11,13 +11,15 @@ from trajfeed.shards.catalog.versions import naming_damage, read_manifest
 from trajfeed.shards.errors import DataError, NotFoundError
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.reading.blocks import StoredBlocks
+from trajfeed.shards.reading.opening import open_split
+from trajfeed.shards.reading.samples import Source
+from trajfeed.shards.reading.viewed import ViewBlocks
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.cache import Cache
-from trajfeed.shards.storage.checksum import ChecksumError, checksum
+from trajfeed.shards.storage.checksum import ChecksumError, checksum, gaps
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
-from trajfeed.shards.writing.summary import gaps
 
 
 def verify(
@@ -28,13 +30,28 @@ def verify(
     progress: Progress = silent,
 ) -> list[str]:
     """Read and decode all splits, past the cache. Returns a message for each damaged or missing
-    block, footer, shard or block table: none if all is well. A damaged manifest raises."""
+    block, footer, shard or block table: none if all is well. A damaged manifest raises.
+
+    Of a saved view, it checks the view's own files and the blocks that it reads.
+
+    Args:
+        url: A dataset or a saved view.
+        version: By default the latest.
+        storage_options: Passed to fsspec.
+        progress: Called as `progress(stage, done, total)`.
+
+    Example:
+        >>> from trajfeed.shards import synthetic, verify, write
+        >>> version = write(synthetic.taxi_trips(10), "trips")
+        >>> verify("trips")
+        []
+    """
     location = Location(url, storage_options)
     manifest = read_manifest(location, version)
     problems: list[str | None] = []
     for split in manifest.splits:
         try:
-            blocks = StoredBlocks(location, manifest, split, Cache(size=0))
+            blocks = open_split(location, manifest, split, Cache(size=0))
         except (DataError, NotFoundError) as error:
             problems.append(str(error))
             continue
@@ -45,7 +62,11 @@ def verify(
     return [problem for problem in dict.fromkeys(problems) if problem]
 
 
-def _checks(blocks: StoredBlocks, manifest: Manifest) -> list[Callable[[], object]]:
+def _checks(blocks: Source, manifest: Manifest) -> list[Callable[[], object]]:
+    if isinstance(blocks, ViewBlocks):
+        numbers = range(len(blocks.table))
+        return [partial(blocks.samples, block, manifest.columns, Counters()) for block in numbers]
+    assert isinstance(blocks, StoredBlocks)
     order = np.argsort(blocks.table.shard, kind="stable")
     cuts = np.searchsorted(blocks.table.shard[order], np.arange(1, len(blocks.shards)))
     checks: list[Callable[[], object]] = []

@@ -7,6 +7,7 @@ import typer
 from trajfeed import shards
 from trajfeed.shards.units import format_size
 from trajfeed.tools import options
+from trajfeed.tools.display import printable
 
 
 def gc(
@@ -17,18 +18,31 @@ def gc(
         typer.Option(min=0, help="Seconds of silence after which a build counts as killed."),
     ] = 86_400,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also remove old shards that saved views read.")
+    ] = False,
     storage: options.StorageOptions = None,
 ) -> None:
     """Remove old versions and the leavings of killed builds. Readers of those versions fail."""
     storage_options = options.storage_options(storage)
     found = shards.gc(
-        url, keep=keep, min_age=min_age, dry_run=dry_run, storage_options=storage_options
+        url,
+        keep=keep,
+        min_age=min_age,
+        dry_run=dry_run,
+        force=force,
+        storage_options=storage_options,
     )
     versions = ", ".join(map(str, found.versions)) or "none"
+    views = ", ".join(map(printable, found.views))
     print(
         f"{'Would remove' if dry_run else 'Removed'} {len(found.files):,} files "
         f"({format_size(found.bytes)}). Old versions: {versions}."
     )
+    if found.views and force:
+        print(f"Saved views that {'would lose' if dry_run else 'lost'} shards: {views}.")
+    elif found.views:
+        print(f"Left the old shards that these saved views read: {views}. --force removes them.")
     if found.spared:
         print(
             f"Left {len(found.spared):,} files of a build that may still be running. "

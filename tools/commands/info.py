@@ -28,6 +28,8 @@ def info(
     print(
         f"{printable(facts['url'])}, version {facts['version']}, made {printable(facts['created'])}"
     )
+    if "view_of" in facts:
+        print(f"A saved view of {printable(', '.join(facts['view_of']))}")
     print(f"{facts['trajectories']:,} trajectories, {facts['points']:,} points\n")
     header = ["split", "trajectories", "points", "size", "shards", "blocks", "format"]
     print_table(header, (_split_row(*item) for item in facts["splits"].items()))
@@ -48,7 +50,8 @@ def _split_row(name: str, split: dict[str, Any]) -> list[object]:
 def _column_row(column: dict[str, str], bounds: dict[str, list[Any]]) -> list[object]:
     span = bounds.get(column["name"], [])
     shown = [*map(show_time, span)] if column["name"] == "time" else span
-    return [column["name"], column["kind"], column["type"], *shown]
+    type = f"{column['type']} × {column['width']}" if "width" in column else column["type"]
+    return [column["name"], column["kind"], type, *shown]
 
 
 def _length_rows(splits: dict[str, Any]) -> list[list[str]]:
@@ -62,5 +65,5 @@ def _length_rows(splits: dict[str, Any]) -> list[list[str]]:
             f"{octaves[octave]:,}",
             "#" * -(-_BAR_WIDTH * octaves[octave] // max(octaves.values())),
         ]
-        for octave in range(min(octaves), max(octaves) + 1)
+        for octave in range(min(octaves, default=1), max(octaves, default=0) + 1)
     ]

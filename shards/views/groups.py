@@ -1,0 +1,83 @@
+"""Views by the values of a column: one for each value, or each value's latest trajectory."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.columns import NO_TIME, Ints, from_arrow, view_numbers, wrap_numbers
+from trajfeed.shards.reading.picked import PickedBlock
+from trajfeed.shards.reading.viewed import ViewBlocks
+from trajfeed.shards.storage.checksum import checksum
+from trajfeed.shards.views.scan import Scanner, entries
+from trajfeed.shards.views.values import start_column, times_at, trajectory_column, without_nan
+
+MOST_PARTS = 100_000
+
+
+def partition(data: Scanner, column: str) -> dict[Any, ViewBlocks]:
+    """One scan, however many values there are. They come sorted, with None last."""
+    trajectory_column(data.columns, column, "partition")
+    seen: set[Any] = set()
+
+    def note(values: pa.Array) -> None:
+        seen.update(values.to_pylist())
+        if len(seen) > MOST_PARTS:
+            raise UsageError(
+                f"{column!r} has more than {MOST_PARTS:,} values, the most that partition takes. "
+                f"Filter first, or use fold(by={column!r}) or sample(by={column!r})."
+            )
+
+    def summarise(block: PickedBlock) -> pa.Table:
+        values, groups = _groups(without_nan(block.values(column)))
+        note(values)
+        return entries(block, groups).append_column("value", values)
+
+    if not (pieces := list(data.scan([column], summarise, ("partition", column)))):
+        return {}
+    found = pa.concat_tables(pieces).combine_chunks()
+    values, groups = _groups(found["value"].combine_chunks())
+    views = [data.view([found.take(wrap_numbers(group))]) for group in groups]
+    parts = zip(values.to_pylist(), views, strict=True)
+    return dict(sorted(parts, key=lambda part: (part[0] is None, part[0])))
+
+
+def leave_last_out(data: Scanner, by: str) -> tuple[ViewBlocks, ViewBlocks]:
+    """Two scans, in memory that grows with the entities and not with the rows."""
+    trajectory_column(data.columns, by, "leave_last_out")
+    start = start_column(data.columns, "leave_last_out")
+
+    def summarise(block: PickedBlock) -> pa.Table:
+        starts = from_arrow(times_at(block, start, -block.picks.starts))  # of whole trajectories
+        columns = {"start": starts, "index": block.index}
+        return _latest(pa.table({"entity": without_nan(block.values(by)), **columns}))
+
+    kept: list[pa.Table] = []
+    for piece in data.scan([by, start], summarise, ("latest", by)):
+        kept.append(piece)
+        if sum(map(len, kept)) > 2 * len(kept[0]):
+            kept = [_latest(pa.concat_tables(kept))]
+    held = np.sort(_latest(pa.concat_tables(kept))["index"].to_numpy()) if kept else np.zeros(0)
+    held = np.append(held.astype(np.int64), -NO_TIME - 1)  # so that every search finds something
+    return data.divide(
+        (),
+        lambda block: held[np.searchsorted(held, block.index)] == block.index,
+        ("held out", checksum(held.data)),
+    )
+
+
+def _groups(values: pa.Array) -> tuple[pa.Array, list[Ints]]:
+    """The distinct values, and for each the places where it stands, in order."""
+    coded = values.dictionary_encode(null_encoding="encode")
+    codes = view_numbers(coded.indices)
+    order = np.argsort(codes, kind="stable")
+    return coded.dictionary, np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
+def _latest(table: pa.Table) -> pa.Table:
+    """The last row of each entity, by start and then by index. Rows of no entity have none."""
+    table = table.drop_null().combine_chunks()
+    codes = view_numbers(table["entity"].combine_chunks().dictionary_encode().indices)
+    order = np.lexsort([table["index"].to_numpy(), table["start"].to_numpy(), codes])
+    return table.take(wrap_numbers(order[np.diff(codes[order], append=-1) != 0]))

@@ -1,0 +1,137 @@
+"""`join`: more trajectory columns, looked up by key in a table that is held in memory."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.catalog.view_table import SCHEMA, Picks, to_ipc
+from trajfeed.shards.errors import DataError, MissingColumnError, UsageError
+from trajfeed.shards.model.columns import Ints, plain, view_numbers, wrap_numbers
+from trajfeed.shards.model.schema import ColumnSpec, conform, specs_of
+from trajfeed.shards.reading.picked import PickedBlock
+from trajfeed.shards.reading.viewed import ViewBlocks
+from trajfeed.shards.storage.checksum import checksum
+from trajfeed.shards.views.scan import Scanner, entry
+from trajfeed.shards.views.tables import as_table
+from trajfeed.shards.views.values import hashes, trajectory_column, without_nan
+
+_MISSING = ("error", "drop", "null")
+_ENTRIES = SCHEMA.append(pa.field("with_nulls", pa.list_(pa.string())))
+_INDEX = ColumnSpec("index", "trajectory", "int64")
+
+
+def join(
+    data: Scanner, table: Any, on: str, missing: str, storage_options: Any
+) -> tuple[ViewBlocks, tuple[ColumnSpec, ...]]:
+    """The view, and its columns."""
+    if missing not in _MISSING:
+        raise UsageError(f"missing must be one of {', '.join(map(repr, _MISSING))}: {missing!r}.")
+    by_index = on == _INDEX.name and on not in data.names
+    key = _INDEX if by_index else trajectory_column(data.columns, on, "join(on=)")
+    given = as_table(table, key, storage_options)
+    keys, added = _keys(given, key), _added(given, data, on)
+    lookup = _Lookup(keys, on)
+
+    def summarise(block: PickedBlock) -> pa.Table:
+        wanted = wrap_numbers(block.index) if by_index else block.values(on)
+        places = lookup.find(wanted)
+        if missing == "error" and places.min() < 0:
+            first = int(places.argmin())
+            raise DataError(
+                f"The table has no row with {on} = {wanted[first].as_py()!r}, for trajectory "
+                f"{block.index[first]:,}. Its keys are such as {keys[:3].to_pylist()}. To go on "
+                'without, pass missing="drop" or missing="null".'
+            )
+        kept = np.flatnonzero(places >= 0) if missing == "drop" else np.arange(len(block))
+        if not len(kept):
+            return _ENTRIES.empty_table()
+        own, rows = block.picks.take(kept), pa.array(places[kept], mask=places[kept] < 0)
+        new = {name: added[name].chunk(0).take(rows) for name in added.column_names}
+        picks = Picks(own.rows, own.starts, {**own.joined, **new})
+        row = entry(block.number, picks, block.row_lengths[kept], block.sliding)
+        row["with_nulls"] = [name for name, values in new.items() if values.null_count]
+        return pa.Table.from_pylist([row], _ENTRIES)
+
+    contents = checksum(to_ipc(added.append_column(on, keys)))
+    pieces = list(data.scan([] if by_index else [on], summarise, ("join", on, missing, contents)))
+    with_nulls = {n for piece in pieces for names in piece["with_nulls"].to_pylist() for n in names}
+    columns = [
+        dataclasses.replace(c, nulls=c.name in with_nulls and ("int" in c.type or c.type == "bool"))
+        for c in specs_of(added.schema)
+    ]
+    return data.view(pieces, joined=added.column_names), (*data.columns, *columns)
+
+
+class _Lookup:
+    """Finds keys by their sorted hashes. Arrow's own would hash the whole table for each block."""
+
+    def __init__(self, keys: pa.Array, name: str) -> None:
+        self._keys, known = keys, np.flatnonzero(view_numbers(keys.is_valid()))
+        if not len(known):
+            raise DataError(f"The table has no value in {name!r}, so nothing can be joined.")
+        for self._seed in itertools.count():
+            found = hashes(keys, self._seed)
+            self._order = known[np.argsort(found[known], kind="stable")]
+            self._hashes = found[self._order]
+            if not len(twins := np.flatnonzero(np.diff(self._hashes) == 0)):
+                return
+            first, second = self._order[twins[0] : twins[0] + 2].tolist()
+            if keys[first] == keys[second]:
+                raise DataError(
+                    f"The table has a repeated key: {name} = {keys[first].as_py()!r} is in rows "
+                    f"{first} and {second} (counting from 0). Keep one row for each key."
+                )
+
+    def find(self, wanted: pa.Array) -> Ints:
+        """The row of each wanted key, or −1."""
+        import pyarrow.compute as pc
+
+        near = np.searchsorted(self._hashes[:-1], hashes(wanted, self._seed))
+        rows = self._order[near]
+        same = pc.equal(self._keys.take(wrap_numbers(rows)), wanted).fill_null(False)
+        return np.where(view_numbers(same), rows, -1)
+
+
+def _keys(table: pa.Table, key: ColumnSpec) -> pa.Array:
+    """The table's keys, in the type that the dataset has them in."""
+    if key.name not in table.column_names:
+        raise MissingColumnError(
+            f"The table has no column {key.name!r} to join on; its columns are: "
+            f"{', '.join(table.column_names)}. Rename its key to {key.name!r}."
+        )
+    keys = without_nan(plain(table[key.name].combine_chunks()))
+    try:
+        if pa.types.is_floating(keys.type) and key.type == "string":  # integers, beside a null
+            numbers = np.nan_to_num(keys.to_numpy(zero_copy_only=False))
+            if np.abs(numbers).max(initial=0) > 2**53:
+                raise pa.ArrowInvalid("as floats, such long numbers have lost their last digits")
+            keys = keys.cast(pa.int64()) if (numbers % 1 == 0).all() else keys
+        return keys.cast(key.field.type)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"The table's {key.name!r} is {keys.type}, and cannot be read as the dataset's, which "
+            f"is {key.type}: {error}. Read the keys as {key.type}."
+        ) from None
+
+
+def _added(table: pa.Table, data: Scanner, on: str) -> pa.Table:
+    """The table's other columns, in stored types."""
+    table = table.drop_columns([on])
+    if not table.num_columns:
+        raise UsageError(f"The table has only {on!r}. To keep its rows, use filter(ids=…).")
+    if taken := [name for name in table.column_names if name in data.names]:
+        raise UsageError(
+            f"The dataset already has {', '.join(map(repr, taken))}. Rename the table's."
+        )
+    stand_in = "\0points"  # conform wants a point column
+    lists = pa.ListArray.from_arrays(np.zeros(len(table) + 1, np.int32), pa.array([], pa.int8()))
+    for field in table.schema:
+        if isinstance(field.type, pa.ListType | pa.LargeListType):
+            raise DataError(
+                f"The table's {field.name!r} holds lists, but join adds one value for each "
+                "trajectory. Drop it, or give each of its numbers a column."
+            )
+    return conform(table.append_column(stand_in, lists)).drop_columns([stand_in]).combine_chunks()

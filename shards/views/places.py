@@ -1,0 +1,67 @@
+"""Views of the samples at given places: row numbers, masks, slices and torch's `Subset`."""
+
+from typing import Any
+
+import numpy as np
+
+from trajfeed.shards.errors import NoSuchRowError, UsageError
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.reading.picked import PickedBlock
+from trajfeed.shards.reading.viewed import ViewBlocks
+from trajfeed.shards.storage.checksum import checksum
+from trajfeed.shards.views.scan import Scanner
+
+
+def select(data: Scanner, rows: Any) -> ViewBlocks:
+    """Only the blocks that hold one of the `rows` are scanned."""
+    source, first = data.source, data.source.table.first
+    size = int(first[-1])
+    if isinstance(rows, slice):
+        rows = range(size)[rows]
+    places: range | Ints
+    if isinstance(rows, range) and (not rows or (0 <= rows[0] < size and 0 <= rows[-1] < size)):
+        places = rows if rows.step > 0 else rows[::-1]  # never spelled out: it may be vast
+        before = np.clip(-((places.start - first) // places.step), 0, len(places))
+        key = repr(places)
+    else:
+        places = np.unique(row_numbers(rows, size))
+        before, key = np.searchsorted(places, first), checksum(places.data)
+    stored = source.table.block if isinstance(source, ViewBlocks) else np.arange(len(first) - 1)
+
+    def test(block: PickedBlock) -> Array:
+        number = int(np.searchsorted(stored, block.number))
+        mask = np.zeros(len(block), np.bool_)
+        mask[np.asarray(places[before[number] : before[number + 1]]) - first[number]] = True
+        return mask
+
+    return data.keep((), test, ("select", key), np.flatnonzero(np.diff(before)).tolist())
+
+
+def row_numbers(rows: Any, size: int) -> Ints:
+    """`rows`, which are numbers or a mask, as places among `size`. Negatives count from the end."""
+    if hasattr(rows, "detach"):
+        rows = rows.detach().cpu()
+    elif hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):  # a set, a generator
+        rows = list(rows)
+    numbers = np.asarray(rows)
+    if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iub"):
+        raise UsageError(
+            f"Rows are chosen by a list of whole numbers or a mask, not by {rows!r:.60}. To choose "
+            "by id, use filter(ids=…)."
+        )
+    if numbers.dtype == np.bool_:
+        if len(numbers) != size:
+            raise UsageError(f"The mask has {len(numbers):,} values, for {size:,} rows.")
+        return np.flatnonzero(numbers)
+    if len(outside := numbers[(numbers < -size) | (numbers >= size)]):
+        raise NoSuchRowError(f"There is no row {outside[0]} in a dataset of {size}.")
+    return numbers.astype(np.int64) % max(size, 1)
+
+
+def unwrap_subsets(data: Any) -> tuple[Any, Ints | None]:
+    """What lies inside any number of torch's `Subset`s, and the places in it that they name."""
+    places = None
+    while hasattr(data, "dataset") and hasattr(data, "indices"):
+        own = row_numbers(data.indices, len(data.dataset))
+        data, places = data.dataset, own if places is None else own[places]
+    return data, places

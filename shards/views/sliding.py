@@ -1,0 +1,43 @@
+"""Runs of points as samples. They are only noted here, and copied when a batch is gathered."""
+
+import numpy as np
+import pyarrow as pa
+
+from trajfeed.shards.catalog.view_table import SCHEMA, Picks
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec
+from trajfeed.shards.reading.picked import OFFSET, PickedBlock
+from trajfeed.shards.reading.viewed import ViewBlocks
+from trajfeed.shards.units import whole_number
+from trajfeed.shards.views.scan import Scanner, entry
+
+
+def sliding(data: Scanner, length: int, stride: int) -> tuple[ViewBlocks, tuple[ColumnSpec, ...]]:
+    """The view, and its columns."""
+    length = min(whole_number("length", length), MOST_POINTS + 1)
+    stride = min(whole_number("stride", stride), MOST_POINTS)
+    if OFFSET.name in data.names and not data.sliding:
+        raise UsageError(
+            "sliding adds the column 'offset', which this data already has. Leave that one out, "
+            "with open_dataset(url, columns=[…])."
+        )
+
+    def summarise(block: PickedBlock) -> pa.Table:
+        counts = np.maximum((block.lengths - length) // stride + 1, 0)
+        if not counts.any():
+            return SCHEMA.empty_table()
+        if counts.sum() > MOST_POINTS:
+            raise UsageError(
+                f"A block would have {counts.sum():,} samples; the limit is {MOST_POINTS:,}. "
+                "Slide once only, or with a larger stride."
+            )
+        owners = np.repeat(np.arange(len(block)), counts)
+        steps = np.arange(len(owners)) - offsets_of(counts)[owners]
+        own = block.picks.take(owners)
+        picks = Picks(own.rows, own.starts + steps * stride, own.joined)
+        row = entry(block.number, picks, block.row_lengths[owners], length)
+        return pa.Table.from_pylist([row], SCHEMA)
+
+    view = data.view(data.scan((), summarise, ("sliding", length, stride)), sliding=length)
+    return view, data.columns if OFFSET.name in data.names else (*data.columns, OFFSET)

@@ -1,0 +1,106 @@
+"""`trajfeed select`."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from trajfeed.shards import UsageError, open_dataset
+from trajfeed.shards.storage.address import Address
+from trajfeed.tools import options
+from trajfeed.tools.display import printable
+from trajfeed.tools.published import after_publishing
+
+
+def _flag(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def select(
+    url: options.Url,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="VIEW", help="Where to save the view.")
+    ],
+    join: Annotated[str | None, _flag("FILE", "Add the columns of this table.")] = None,
+    on: Annotated[str, _flag("COLUMN", "The key of --join.")] = "id",
+    missing: Annotated[str, _flag("error|drop|null", "For a key that --join lacks.")] = "error",
+    where: Annotated[str | None, _flag("SQL", "A condition, such as 'duration > 600'.")] = None,
+    length: Annotated[str | None, _flag("LEAST,MOST", "Points; an end may be empty.")] = None,
+    time: Annotated[str | None, _flag("FROM,TO", "When it starts; an end may be empty.")] = None,
+    bbox: Annotated[str | None, _flag("W,S,E,N", "A box that holds every point.")] = None,
+    entities: Annotated[list[str] | None, _flag("A,B,…", "Only these entities.")] = None,
+    ids: Annotated[list[str] | None, _flag("A,B,…", "Only these ids.")] = None,
+    sample: Annotated[float | None, _flag("FRACTION", "A random share, such as 0.1.")] = None,
+    fold: Annotated[str | None, _flag("K/N", "All but fold K of N, counting from 0.")] = None,
+    leave_last_out: Annotated[
+        bool, typer.Option("--leave-last-out", help="All but each entity's latest trajectory.")
+    ] = False,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="What --fold or --leave-last-out holds out instead.")
+    ] = False,
+    by: Annotated[str | None, _flag("COLUMN", "Keeps a value's rows together.")] = None,
+    seed: Annotated[int, typer.Option(help="For --sample and --fold.")] = 0,
+    rows: Annotated[str | None, _flag("START:STOP", "A slice of what is left.")] = None,
+    sliding: Annotated[int | None, _flag("LENGTH", "Every run of so many points.")] = None,
+    stride: Annotated[int, typer.Option(help="The points between the starts of runs.")] = 1,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a saved view.")] = False,
+    split: options.Split = None,
+    version: options.Version = None,
+    storage: options.StorageOptions = None,
+) -> None:
+    """Save a view of some trajectories, copying no points. Flags apply in the order listed."""
+    needs = {
+        "--on and --missing need --join": (on, missing) != ("id", "error") and join is None,
+        "--held-out needs --fold or --leave-last-out": held_out and not (fold or leave_last_out),
+        "--by needs --sample, --fold or --leave-last-out": (
+            by and sample is None and not (fold or leave_last_out)
+        ),
+        "--stride needs --sliding": stride != 1 and sliding is None,
+        "Give --fold or --leave-last-out, not both": fold and leave_last_out,
+    }
+    for message in (message for message, is_broken in needs.items() if is_broken):
+        raise UsageError(f"{message}.")
+    conditions: dict[str, Any] = {
+        "where": where,
+        "length": _values("--length 20,500", length, int, 2),
+        "time": _values("--time 2013-07-01,2013-08-01", time, str, 2),
+        "bbox": _values("--bbox -8.7,41.1,-8.5,41.2", bbox, float, 4),
+        "entities": entities and ",".join(entities).split(","),
+        "ids": ids and ",".join(ids).split(","),
+    }
+    folds, span = _values("--fold 0/5", fold, int, 2), _values("--rows 0:1000", rows, int, 2)
+    storage_options = options.storage_options(storage)
+    view = dataset = open_dataset(url, split, version=version, storage_options=storage_options)
+    if join is not None:
+        view = view.join(join, on=on, missing=missing, storage_options=storage_options)
+    if any(value is not None for value in conditions.values()):
+        view = view.filter(**conditions)
+    if sample is not None:
+        view = view.sample(sample, seed=seed, by=by)
+    if folds:
+        view = view.fold(folds[0], of=folds[1], seed=seed, by=by)[held_out]
+    if leave_last_out:
+        view = view.leave_last_out(by or "entity_id")[held_out]
+    if span:
+        view = view[span[0] : span[1]]
+    if sliding is not None:
+        view = view.sliding(sliding, stride=stride)
+    view.save(output, overwrite=overwrite, storage_options=storage_options)
+    kept = f"{len(view):,} runs from" if sliding else f"{len(view):,} of"
+    with after_publishing():
+        saved = printable(Address.parse(output))
+        print(f"Saved {kept} {len(dataset):,} trajectories as a view at {saved}")
+
+
+def _values(example: str, text: str | None, kind: Callable[[str], Any], count: int) -> Any:
+    """A flag's values, written as in the `example`. An empty one is None."""
+    if text is None:
+        return None
+    parts = re.split("," if kind is str else "[,:/]", text)
+    try:
+        if len(parts) == count:
+            return [kind(part.strip()) if part.strip() else None for part in parts]
+    except ValueError:
+        pass
+    raise UsageError(f"{example.split()[0]} cannot be {text!r}. Write it like {example}.")
