@@ -321,6 +321,7 @@ class Dataset:
         *,
         on: str = "id",
         missing: str = "error",
+        right_on: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> "Dataset":
         """The view that has the other columns of `table` as trajectory columns.
@@ -330,6 +331,7 @@ class Dataset:
                 Parquet, Arrow or JSON file. It has at most one row for each key.
             on: The key: a trajectory column that `table` also has, or "index".
             missing: For a trajectory whose key the table lacks: "error", "drop" or "null".
+            right_on: The key's name in `table`, if it is not `on`.
             storage_options: Passed to fsspec, for a table at a URL.
 
         Example:
@@ -339,7 +341,7 @@ class Dataset:
             >>> [trip["mode"] for trip in trips.join(labels, missing="drop")]
             ['bus', 'car']
         """
-        return self._view(*join(self._scanner, table, on, missing, storage_options))
+        return self._view(*join(self._scanner, table, on, right_on or on, missing, storage_options))
 
     def sliding(self, length: int, *, stride: int = 1) -> "Dataset":
         """The view of every run of `length` points. Shorter trajectories give none.

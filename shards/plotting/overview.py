@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.convert import join_batches
@@ -38,6 +39,8 @@ def survey(
     source: Source, columns: Sequence[ColumnSpec], max_points: int, seed: int, progress: Progress
 ) -> Overview:
     """Reads blocks in stored order, which is shuffled by default, until `max_points` are seen."""
+    if not len(source.table):
+        raise UsageError("This view has no trajectories, so there is nothing to draw.")
     position = position_columns([column.name for column in columns])
     total = min(int(source.table.points.sum()), max_points)
     batches = _up_to(read_batches(source, choose_columns(columns, position)), max_points)

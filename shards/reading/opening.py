@@ -5,10 +5,11 @@ import dataclasses
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.catalog.manifest import Manifest
-from trajfeed.shards.catalog.versions import read_view_table
+from trajfeed.shards.catalog.versions import read_block_table, read_view_table
 from trajfeed.shards.errors import DeniedError, NotFoundError, UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.schema import ColumnSpec
@@ -91,16 +92,23 @@ def _moved(location: Location, manifest: Manifest, name: str) -> Manifest:
     """A saved view's manifest, with the roots that were moved or copied along with it."""
     split, address = manifest.splits[name], location.address
     assert split.view
+    places = {
+        root: dataclasses.replace(address, path=posixpath.normpath(f"{address.path}/{way}"))
+        for root, way in split.view.nearby.items()
+    }
+    bucket = address.path.split("/")[0]
+    places = {r: p for r, p in places.items() if str(p) != r and p.path.split("/")[0] == bucket}
+    if not places:
+        return manifest
+    stored = read_block_table(location, split)
+    used = np.unique(stored.shard[read_view_table(location, split.view, stored).block])
+    witnesses = {split.shards[number].root: split.shards[number].path for number in used}
     moved: dict[str | None, str] = {}
-    for root, way in split.view.nearby.items():
-        path = posixpath.normpath(f"{address.path}/{way}")
-        beside = dataclasses.replace(address, path=path)
-        if str(beside) == root or path.split("/")[0] != address.path.split("/")[0]:
-            continue
-        for shard in [shard for shard in split.shards if shard.root == root][:1]:
-            with contextlib.suppress(NotFoundError, DeniedError):
-                Location(beside.full(), location.options, location.retry).size(shard.path)
-                moved[root] = str(beside)
+    for root, place in places.items():
+        with contextlib.suppress(NotFoundError, DeniedError):
+            if root in witnesses:  # else no shard of it is ever read
+                Location(place.full(), location.options, location.retry).size(witnesses[root])
+            moved[root] = str(place)
     shards = tuple(dataclasses.replace(s, root=moved.get(s.root, s.root)) for s in split.shards)
     roots = tuple(moved.get(root, root) for root in manifest.roots)
     splits = {name: dataclasses.replace(split, shards=shards)}

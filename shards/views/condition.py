@@ -19,7 +19,9 @@ from trajfeed.shards.views.values import times_at, without_nan
 
 _OF_OTHER_ROWS = {"SUBQUERY": "a subquery", "WINDOW": "a window function", "STAR": "a *"}
 _CLOCKS = re.compile(r"current_(date|time|timestamp|localtime\w*)|localtime(stamp)?|ago")
-_UNSTABLE = "SELECT function_name FROM duckdb_functions() WHERE stability != 'CONSISTENT'"
+_UNSTABLE = """
+SELECT function_name FROM duckdb_functions() GROUP BY ALL HAVING bool_and(stability != 'CONSISTENT')
+"""
 _BARE_OFFSET = re.compile(r"""('(?:[^']|'')*'|"(?:[^"]|"")*")|\boffset\b""", re.IGNORECASE)
 _ROW = "trajfeed row"
 

@@ -18,12 +18,14 @@ from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.model.values import as_column, as_text
 from trajfeed.shards.reading.opening import choose_columns
 from trajfeed.shards.reading.picked import PickedBlock, parts_of
-from trajfeed.shards.reading.viewed import ViewBlocks
+from trajfeed.shards.reading.viewed import ViewBlocks, read_picked
 from trajfeed.shards.storage.checksum import checksum
 from trajfeed.shards.views.scan import Scanner
 from trajfeed.shards.views.values import start_column, times_at, trajectory_column
 
 Where = str | Callable[[TrajectoryBatch], Any]
+
+_LIKE_UNIX_TIME = 5 * 10**8, 4 * 10**12  # from 1985 in seconds to 2096 in milliseconds
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,13 @@ def _time(data: Scanner, time: Any) -> _Test:
         start = end = NO_TIME
     if NO_TIME in (start, end):
         raise UsageError(f"time must be {form}, not {time!r}.")
+    low, high = _LIKE_UNIX_TIME
+    is_like_unix = any(_is_number(moment) and low < moment < high for moment in ends)
+    if is_like_unix and _typical_time(data, column) > high:
+        raise UsageError(
+            f"time={time!r} would be in early 1970, as plain numbers count microseconds. If these "
+            "are Unix seconds, multiply them by 1,000,000. If 1970 is meant, pass datetimes."
+        )
     if start > end:
         raise UsageError(f"time={time!r} keeps nothing: give the earlier time first.")
 
@@ -89,6 +98,14 @@ def _time(data: Scanner, time: Any) -> _Test:
         return (start <= starts) & (starts < end)
 
     return _Test([column], mask, ("time", start, end))
+
+
+def _typical_time(data: Scanner, column: str) -> int:
+    """The latest start in the first block. Data that has no calendar does lie in early 1970."""
+    columns, blocks = choose_columns(data.columns, [column]), range(len(data.source.table))[:1]
+    for block in read_picked(data.source, columns, blocks, keep=True):
+        return int(np.asarray(from_arrow(times_at(block, column))).max())
+    return NO_TIME
 
 
 def _bbox(data: Scanner, bbox: Any) -> _Test:

@@ -24,16 +24,17 @@ _INDEX = ColumnSpec("index", "trajectory", "int64")
 
 
 def join(
-    data: Scanner, table: Any, on: str, missing: str, storage_options: Any
+    data: Scanner, table: Any, on: str, right_on: str, missing: str, storage_options: Any
 ) -> tuple[ViewBlocks, tuple[ColumnSpec, ...]]:
     """The view, and its columns."""
     if missing not in _MISSING:
         raise UsageError(f"missing must be one of {', '.join(map(repr, _MISSING))}: {missing!r}.")
     by_index = on == _INDEX.name and on not in data.names
     key = _INDEX if by_index else trajectory_column(data.columns, on, "join(on=)")
+    key = dataclasses.replace(key, name=right_on)
     given = as_table(table, key, storage_options)
-    keys, added = _keys(given, key), _added(given, data, on)
-    lookup = _Lookup(keys, on)
+    keys, added = _keys(given, key), _added(given, data, right_on)
+    lookup = _Lookup(keys, right_on)
 
     def summarise(block: PickedBlock) -> pa.Table:
         wanted = wrap_numbers(block.index) if by_index else block.values(on)
@@ -41,7 +42,7 @@ def join(
         if missing == "error" and places.min() < 0:
             first = int(places.argmin())
             raise DataError(
-                f"The table has no row with {on} = {wanted[first].as_py()!r}, for trajectory "
+                f"The table has no row with {right_on} = {wanted[first].as_py()!r}, for trajectory "
                 f"{block.index[first]:,}. Its keys are such as {keys[:3].to_pylist()}. To go on "
                 'without, pass missing="drop" or missing="null".'
             )
@@ -100,7 +101,7 @@ def _keys(table: pa.Table, key: ColumnSpec) -> pa.Array:
     if key.name not in table.column_names:
         raise MissingColumnError(
             f"The table has no column {key.name!r} to join on; its columns are: "
-            f"{', '.join(table.column_names)}. Rename its key to {key.name!r}."
+            f"{', '.join(table.column_names)}. Name its key with right_on."
         )
     keys = without_nan(plain(table[key.name].combine_chunks()))
     try:

@@ -16,6 +16,7 @@ from trajfeed.shards.reading.opening import choose_columns
 from trajfeed.shards.reading.picked import PickedBlock
 from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.reading.viewed import ViewBlocks, base_of, read_picked
+from trajfeed.shards.storage.checksum import checksum
 
 _SCAN_VERSION = 1
 """Part of every cache key. Raise it when the same scan would give another result."""
@@ -108,11 +109,11 @@ class Scanner:
             )
         return choose_columns(self.columns, wanted)
 
-    def _meaning(self) -> Any:
-        """What indexed files' blocks need beside their bytes: their names, types and units."""
+    def _meaning(self) -> str:
+        """What blocks need beside their bytes: the names, types and units of their columns."""
         base = base_of(self.source)
         shards = base.shards if isinstance(base, StoredBlocks) else ()
-        return [(shard.footer, shard.time_unit) for shard in shards if shard.time_unit]
+        return checksum(repr([(shard.footer, shard.time_unit) for shard in shards]).encode())
 
 
 def entries(block: PickedBlock, groups: Iterable[Ints]) -> pa.Table:

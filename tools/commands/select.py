@@ -24,6 +24,7 @@ def select(
     ],
     join: Annotated[str | None, _flag("FILE", "Add the columns of this table.")] = None,
     on: Annotated[str, _flag("COLUMN", "The key of --join.")] = "id",
+    right_on: Annotated[str | None, _flag("COLUMN", "Its name in FILE, if another.")] = None,
     missing: Annotated[str, _flag("error|drop|null", "For a key that --join lacks.")] = "error",
     where: Annotated[str | None, _flag("SQL", "A condition, such as 'duration > 600'.")] = None,
     length: Annotated[str | None, _flag("LEAST,MOST", "Points; an end may be empty.")] = None,
@@ -51,7 +52,9 @@ def select(
 ) -> None:
     """Save a view of some trajectories, copying no points. Flags apply in the order listed."""
     needs = {
-        "--on and --missing need --join": (on, missing) != ("id", "error") and join is None,
+        "--on, --right-on and --missing need --join": (
+            (on, right_on, missing) != ("id", None, "error") and join is None
+        ),
         "--held-out needs --fold or --leave-last-out": held_out and not (fold or leave_last_out),
         "--by needs --sample, --fold or --leave-last-out": (
             by and sample is None and not (fold or leave_last_out)
@@ -73,7 +76,9 @@ def select(
     storage_options = options.storage_options(storage)
     view = dataset = open_dataset(url, split, version=version, storage_options=storage_options)
     if join is not None:
-        view = view.join(join, on=on, missing=missing, storage_options=storage_options)
+        view = view.join(
+            join, on=on, missing=missing, right_on=right_on, storage_options=storage_options
+        )
     if any(value is not None for value in conditions.values()):
         view = view.filter(**conditions)
     if sample is not None:
