@@ -21,6 +21,9 @@ ROW = "__row"  # rises with the input row that a trajectory begins on
 GROUP = "__group"  # the same for all points of one trajectory, or for all copies of one row
 KEY = "__key"  # a hash of what identifies the trajectory, whatever the order of the input
 SPLIT = "__split"
+AGAIN = "__again"  # for each point, in seconds: see `zones.to_utc`
+ORDER = "__order "  # and the name of one of --order's columns
+UNSURE = "__unsure"  # whether the trajectory has a time that does not exist
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,10 @@ class ArrowBatch:
         return int(self.offsets[-1])
 
     @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in (*self.points.values(), *self.rows.values()))
+
+    @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
 
@@ -98,12 +105,23 @@ class ArrowBatch:
         points = _take(self.points, np.flatnonzero(wanted))
         return ArrowBatch(offsets_of(lengths[lengths > 0]), points, rows)
 
-    def gather(self, keys: pa.Array) -> "ArrowBatch":
-        """Those with equal `keys` joined in their order, with the columns of the first."""
-        rows, bounds = group_rows(keys, np.arange(len(self)))
+    def sort(self, key: str, *, merge: bool) -> "ArrowBatch":
+        """In order of the column `key`. With `merge`, those with one key are joined in their
+        order, and have the columns of the first."""
+        coded = self.rows[key].dictionary_encode()
+        ranks = np.argsort(view_numbers(pc.sort_indices(coded.dictionary))).astype(np.int32)
+        rows, bounds = _group(ranks[view_numbers(coded.indices)], np.arange(len(self)))
+        if not merge:
+            return self.take(rows)
         offsets = offsets_of(self.lengths[rows])
         points = _take(self.points, points_of_rows(self.offsets[rows], offsets))
         return ArrowBatch(offsets[bounds], points, _take(self.rows, rows[bounds[:-1]]))
+
+    def with_points(
+        self, columns: dict[str, pa.Array], without: Sequence[str] = ()
+    ) -> "ArrowBatch":
+        points = {name: values for name, values in self.points.items() if name not in without}
+        return replace(self, points=points | columns)
 
     def with_point_order(self, order: Ints) -> "ArrowBatch":
         return replace(self, points=_take(self.points, order))
@@ -120,7 +138,10 @@ class ArrowBatch:
 def group_rows(keys: pa.Array, rows: Ints) -> tuple[Ints, Ints]:
     """The `rows` grouped by their `keys`, each group in order, and the groups' offsets."""
     codes = view_numbers(keys.dictionary_encode().indices)
-    codes = codes[rows] if len(rows) < len(codes) else codes
+    return _group(codes[rows] if len(rows) < len(codes) else codes, rows)
+
+
+def _group(codes: Array, rows: Ints) -> tuple[Ints, Ints]:
     # NumPy sorts in linear time only up to 16 bits.
     for shift in range(0, int(codes.max(initial=0)).bit_length(), 16):
         order = np.argsort((codes >> shift).astype(np.uint16), kind="stable")

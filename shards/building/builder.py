@@ -1,28 +1,35 @@
 """One build from start to end: guess, run an engine, report, publish."""
 
 import os
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trajfeed.shards.building import local
+from trajfeed.shards.building.checking.trials import advise_ids, advise_layouts
+from trajfeed.shards.building.checking.verdict import judge_build
 from trajfeed.shards.building.chunks import TypeChangedError
 from trajfeed.shards.building.rejects import Rejects
 from trajfeed.shards.building.report import RULES, BuildReport, count
 from trajfeed.shards.building.sorting import Workspace
 from trajfeed.shards.building.stages import Outcome
-from trajfeed.shards.catalog.versions import list_versions
-from trajfeed.shards.errors import DataError
-from trajfeed.shards.guessing.guess import make_spec, widen_types
+from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.guessing.extras import widen_types
+from trajfeed.shards.guessing.guess import make_spec
+from trajfeed.shards.guessing.positions import NoPositionError
+from trajfeed.shards.guessing.roles import UnclearIdError
 from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
 from trajfeed.shards.guessing.spec import BuildSpec
+from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.sources.inputs import Inputs, find_inputs
-from trajfeed.shards.sources.layouts import LAYOUTS
+from trajfeed.shards.sources.layouts import LAYOUTS, SCENE
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.retry import Retry
+from trajfeed.shards.storage.scratch import scratch_folder
 from trajfeed.shards.units import parse_size
 from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.settings import WriteSettings
@@ -41,19 +48,40 @@ class Builder:
     rejects: Url | None
     storage_options: Mapping[str, Any] | None
     progress: Progress
+    retry: Retry | None
 
     def run(self, sources: Any, url: Url) -> BuildReport:
-        draft = Draft(url, self.writing, self.storage_options)  # refuses before any reading
+        new_draft = partial(Draft, url, self.writing, self.storage_options, retry=self.retry)
+        draft = new_draft()  # refuses before any reading
         layout = LAYOUTS[self.reading.layout] if self.reading.layout else None
-        inputs = find_inputs(sources, layout, self.storage_options)
-        spec = make_spec(inputs.read, inputs.layout, self.reading, self.cleaning, self.splitting)
-        spec.request = replace(spec.request, chunk_bytes=self._chunk_bytes)
+        inputs = find_inputs(sources, layout, self.storage_options, self.retry)
         try:
-            return self._attempt(inputs, spec, draft)
-        except TypeChangedError:
-            self.progress("Checking types", 0, None)
-            widen_types(spec, inputs.read)
-            return self._attempt(inputs, spec, Draft(url, self.writing, self.storage_options))
+            spec = self._guess(inputs, draft.target.columns)
+            try:
+                return self._attempt(inputs, spec, draft)
+            except TypeChangedError:
+                self.progress("Checking types", 0, None)
+                widen_types(spec, inputs.read)
+                return self._attempt(inputs, spec, new_draft())
+        except (DataError, UsageError) as error:
+            if known := inputs.name_other_format(str(error)):
+                raise DataError(known) from None
+            raise
+
+    def _guess(self, inputs: Inputs, base: Sequence[ColumnSpec]) -> BuildSpec:
+        has_scenes = SCENE in (column.name for column in base) if base else not inputs.is_one_file
+        reading = replace(self.reading, has_scenes=has_scenes)
+        try:
+            spec = make_spec(
+                inputs.read, inputs.layout, reading, self.cleaning, self.splitting, base
+            )
+        except NoPositionError as error:
+            raise UsageError(f"{error}{advise_layouts(inputs.read, reading)}") from None
+        except UnclearIdError as error:
+            advice = advise_ids(error.choices, inputs.read, inputs.layout, reading)
+            raise UsageError(f"{error}{advice}") from None
+        spec.request = replace(spec.request, chunk_bytes=self._chunk_bytes)
+        return spec
 
     @property
     def _chunk_bytes(self) -> int:
@@ -67,32 +95,31 @@ class Builder:
             from trajfeed.shards.building import cluster
 
             run = cluster.run
-        with draft, tempfile.TemporaryDirectory(prefix="trajfeed-build-") as folder:
+        with draft, scratch_folder("build") as folder:
             space = Workspace(Path(folder), memory, threads)
             rejects = Rejects(space.folder) if self.skip_bad_rows else None
             outcome = run(inputs, spec, draft.target, space, rejects, self.progress)
             report = self._report(inputs, spec, outcome)
             if not report.trajectories:
                 raise _nothing_kept(report, rejects)
+            notes = judge_build(outcome.tally, spec, inputs)
+            report = replace(report, notes=(*notes, *report.notes))
+            if rejects and rejects.first:
+                place = self._store_rejects(rejects, draft)
+                note = f"The rows that could not be parsed are in {place}."
+                report = replace(report, rejects=place, notes=(*report.notes, note))
             order = {name: place for place, name in enumerate(report.splits)}
             written = sorted(outcome.written, key=lambda summary: order[summary.split])
-            if not (rejects and rejects.first):
-                draft.publish(written, report.to_json())
-                return report
-            location, name = self._rejects_place(draft.target.location)
-            note = f"The rows that could not be parsed are in {location.describe(name)}."
-            report = replace(report, rejects=location.describe(name), notes=(*report.notes, note))
-            if self.rejects is not None:  # the user's own place may refuse: find out first
-                location.write(name, rejects.path.read_bytes())
-            draft.publish(written, report.to_json())
-            if self.rejects is None:
-                location.write(name, rejects.path.read_bytes())
+            draft.publish(written, report.to_json())  # nothing that can fail may follow
             return report
 
-    def _rejects_place(self, output: Location) -> tuple[Location, str]:
-        if self.rejects is not None:
-            return Location(self.rejects, self.storage_options), ""
-        return output, f"rejects-{max(list_versions(output), default=0) + 1:06d}.csv"
+    def _store_rejects(self, rejects: Rejects, draft: Draft) -> str:
+        if self.rejects is None:
+            draft.attach(name := f"rejects-{draft.version:06d}.csv", rejects.path)
+            return draft.target.location.describe(name)
+        location = Location(self.rejects, self.storage_options, self.retry)
+        location.write("", rejects.path.read_bytes())
+        return location.name
 
     def _report(self, inputs: Inputs, spec: BuildSpec, outcome: Outcome) -> BuildReport:
         tally, notes = outcome.tally, list(spec.notes)
@@ -108,11 +135,6 @@ class Builder:
         if outcome.repeated_ids:
             rows = count(outcome.repeated_ids, "row repeats", "rows repeat")
             notes.append(f"Ids repeat: {rows} an earlier id. Rows are never merged.")
-        if tally.odd_ids:
-            notes.append(
-                f"Ids such as {tally.odd_ids[0][:60]!a} are kept as they are written. The "
-                "same id in another spelling is another id."
-            )
         if passed := inputs.passed_over:
             notes.append(f"{count(len(passed), 'other file')} not read, such as {passed[0]}.")
         if 2 * tally.rows_kept < tally.rows_read:
@@ -138,6 +160,7 @@ class Builder:
             decisions={"Input": inputs.describe(), **spec.decisions},
             settings={**settings, "timezone": spec.zone},
             notes=tuple(notes),
+            unread=spec.unread,
         )
 
 

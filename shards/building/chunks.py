@@ -7,20 +7,46 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trajfeed.shards.building.arrow_batch import GROUP, ROW, SPLIT, ArrowBatch, group_rows
+from trajfeed.shards.building.arrow_batch import (
+    AGAIN,
+    GROUP,
+    ORDER,
+    ROW,
+    SPLIT,
+    ArrowBatch,
+    group_rows,
+)
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.guessing.clocks import written_times
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, to_arrow, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.sources.garbled import check_decoded
 from trajfeed.shards.sources.limits import MAX_POINTS
+from trajfeed.shards.sources.names import divisor_of
 from trajfeed.shards.sources.rows import FILE_COLUMN, BadRow, Fact, Rows
+from trajfeed.shards.sources.text import LATIN_1
+from trajfeed.shards.sources.values.crs import WGS84, kind_of_crs, name_of_crs
 from trajfeed.shards.sources.values.geometry import parse_geometry
-from trajfeed.shards.sources.values.lists import parse_lists
-from trajfeed.shards.sources.values.numbers import Faults, is_text, parse_numbers, to_text
+from trajfeed.shards.sources.values.lists import is_list, parse_lists, unpack
+from trajfeed.shards.sources.values.numbers import (
+    Faults,
+    is_text,
+    matches,
+    parse_degrees,
+    parse_numbers,
+    to_text,
+)
+from trajfeed.shards.sources.values.time_parts import parse_parts
 from trajfeed.shards.sources.values.times import parse_times
-from trajfeed.shards.sources.values.types import convert
+from trajfeed.shards.sources.values.types import (
+    Spelling,
+    convert,
+    force,
+    numeric_codes,
+    without_codes,
+)
+from trajfeed.shards.sources.values.zones import SECOND
 
 ROW_BITS = 26
 """A row's place in the input is its chunk's number, and then this many bits."""
@@ -40,7 +66,7 @@ class Parsed:
 
 def parse(rows: Rows, number: int, spec: BuildSpec, skip_bad_rows: bool) -> Parsed:
     """Chunk `number` of the input. Point rows give a piece for each trajectory that they are in."""
-    chunk = _Chunk(rows, spec)
+    chunk = _Chunk(spec.roles.respell(rows), spec)
     trajectories = chunk.trajectories(number << ROW_BITS)
     faulty = sorted(chunk.faults)[: None if skip_bad_rows else 1]
     bad = rows.bad + [rows.reject(row, *chunk.faults[row]) for row in faulty]
@@ -51,6 +77,11 @@ def parse(rows: Rows, number: int, spec: BuildSpec, skip_bad_rows: bool) -> Pars
     chunk.tally.rows_read = len(rows.numbers) + len(rows.bad)
     chunk.tally.rows["bad_row"] = len(bad)
     return Parsed(trajectories, chunk.tally, bad, rows.size)
+
+
+def group_keys(rows: Rows, spec: BuildSpec) -> pa.Array:
+    """For each point row, a text that is the same for the rows of one trajectory."""
+    return _Chunk(rows, spec).keys()
 
 
 class _Chunk:
@@ -64,13 +95,14 @@ class _Chunk:
         self.faults: dict[int, tuple[str, str]] = {}
         self.offsets: Ints | None = None  # where each row's points begin, unless each has one
         self.parts: tuple[Ints, Ints] | None = None  # the row and the offset of each part
-        self.parsed: dict[str, pa.Array] = {}  # by the input's names, for --where
+        self.ids: dict[str, pa.Array] = {}  # by the input's names
 
     def trajectories(self, first_row: int) -> ArrowBatch:
         points, placed = self._positions()
         misplaced = set(self.faults)
         points |= self._point_columns()
         owners = self._trajectory_columns()
+        self._check_text()
         wanted = self._apply_where(points)
         has_point = (
             placed if self.offsets is None else np.diff(offsets_of(placed)[self.offsets]) > 0
@@ -110,7 +142,8 @@ class _Chunk:
         """A column's value for each point. The first list column read sets the rows' lengths."""
         if self.by_point:
             return values
-        offsets, items, faults = parse_lists(values)
+        is_vectors = name in self.spec.vectors
+        offsets, items, faults = (*unpack(values), {}) if is_vectors else parse_lists(values)
         self._blame(name, faults)
         if self.offsets is None:
             self.offsets = offsets
@@ -126,7 +159,7 @@ class _Chunk:
         """The point columns that say where, and whether each point has a position."""
         axes = self.spec.axes
         if axes is None:
-            places = self._text(self._per_point(self.columns["loc"], self._column("loc")))
+            places = self._locations()
             return {"loc": places}, view_numbers(places.is_valid())
         names = ("x", "y") if axes == "xy" else ("lon", "lat")
         if "geometry" in self.columns:
@@ -138,6 +171,9 @@ class _Chunk:
         unknown = self.spec.layout.unknown if self.spec.layout else {}
         if unknown and unknown.keys() <= values.keys():
             placed &= ~np.logical_and.reduce([values[name] == v for name, v in unknown.items()])
+        for name in names if self.spec.missing else ():
+            for code in numeric_codes(self.spec.codes(name)):  # one 0 is a place, such as Greenwich
+                placed &= values[name] != code if code else (first != 0) | (second != 0)
         if axes != "xy":
             self._check_degrees(first, second, placed)
         if self.offsets is not None:
@@ -152,22 +188,37 @@ class _Chunk:
     def _text(self, values: pa.Array) -> pa.Array:
         return to_text(values, trim=not self.spelling.typed)
 
+    def _locations(self) -> pa.Array:
+        name = self.columns["loc"]
+        places = self._text(self._per_point(name, self._column("loc")))
+        return without_codes(places, self.spec.missing.get(name, ()))
+
     def _coordinate(self, role: str) -> Array:
         name = self.columns[role]
-        comma = self.spelling.decimal_comma or role in ("lon", "lat")  # degrees have no thousands
-        numbers, faults = parse_numbers(self._per_point(name, self._column(role)), comma)
+        values, spelling = self._per_point(name, self._column(role)), self._spelling(name)
+        values = without_codes(values, [c for c in self.spec.codes(role) if not numeric_codes([c])])
+        if role in ("lon", "lat") and divisor_of(name) == 1:
+            numbers, faults = parse_degrees(values, "EW" if role == "lon" else "NS")
+        else:
+            numbers, faults = parse_numbers(values, spelling.decimal_comma, spelling.thousands)
         self._blame(name, faults, self.offsets)
-        return numbers
+        if letters := self.spec.roles.hemispheres.get(role):
+            is_negative = matches(to_text(self.rows.column(letters)), "[SWsw]")
+            numbers = np.where(is_negative, -np.abs(numbers), numbers)
+        return numbers / divisor_of(name) if divisor_of(name) > 1 else numbers
 
     def _geometry(self) -> tuple[Array, Array]:
-        name, crs = self.columns["geometry"], self.rows.facts.get(Fact.CRS)
-        if self.spec.crs not in ("any", crs):
-            first, this = ((c or " WGS84").partition(" ")[2] for c in (self.spec.crs, crs))
+        name, first = self.columns["geometry"], self.spec.crs
+        crs = self.rows.facts.get(Fact.CRS + name, WGS84)
+        if first not in (None, crs) and {kind_of_crs(first or ""), kind_of_crs(crs)} != {
+            "geographic"
+        }:
             raise DataError(
-                f"{self.rows.files[0].name} has the CRS {this}, but the input began in {first}. "
-                "Reproject it, or pass --axes to take all coordinates as they are."
+                f"{self.rows.files[0].name} has the CRS {name_of_crs(crs)}, but the input began in "
+                f"{name_of_crs(first or '')}. Reproject it, or pass --axes to take all coordinates "
+                "as they are."
             )
-        shapes = parse_geometry(self._column("geometry"), any_srid=self.spec.crs is not None)
+        shapes = parse_geometry(self._column("geometry"), any_srid=first != WGS84)
         self._blame(name, shapes.faults)
         offsets = shapes.offsets[np.searchsorted(shapes.rows, np.arange(self.count + 1))]
         infinite = np.flatnonzero(np.isinf(shapes.x) | np.isinf(shapes.y)).tolist()
@@ -203,26 +254,48 @@ class _Chunk:
             self._blame(geometry or self.columns[role], {at: reason}, self.offsets)
 
     def _point_columns(self) -> dict[str, pa.Array]:
-        points = {}
-        if self.spec.has_times:
+        spec, points = self.spec, {}
+        if spec.has_times:
             points["time"] = wrap_numbers(self._point_times())
-        if self.spec.axes and (name := self.columns.get("loc")):
-            points["loc"] = self._text(self._per_point(name, self._column("loc")))
-        for stored, name in self.spec.keep.items():
-            if self.by_point or name in self.spec.lists:
-                points[stored] = self._passing(name, self._per_point(name, self.rows.column(name)))
+            if spec.has_summer_time and (self.by_point or self.columns["time"] in spec.lists):
+                again = self._local_times[1]
+                again = np.zeros(len(points["time"]), np.int64) if again is None else again
+                points[AGAIN] = wrap_numbers((again // SECOND).astype(np.int32))
+        if spec.axes and "loc" in self.columns:
+            points["loc"] = self._locations()
+        points |= {
+            k: self._kept(k, name) for k, name in spec.keep.items() if spec.is_per_point(name)
+        }
+        for name, clock in (spec.order or {}).items():
+            if clock is None:
+                points[ORDER + name] = self._passing(name, self.rows.column(name))
+            elif clock != spec.clock or (name,) != spec.roles.all_of("time"):
+                times, faults = parse_times(self.rows.column(name), clock)
+                self._blame(name, faults)
+                points[ORDER + name] = to_arrow("time", times)
         return points
 
     @cached_property
+    def _local_times(self) -> tuple[Ints, Ints | None]:
+        """A time for each point if the input has them, or else for each row; see `in_utc`."""
+        names = self.spec.roles.all_of("time")
+        listed = names[0] in self.spec.lists
+        columns = [self.rows.column(name) for name in names]
+        columns = [self._per_point(names[0], columns[0])] if listed else columns
+        if len(names) == 1 and self.spec.missing:
+            columns = [without_codes(columns[0], self.spec.codes(names[0]))]
+        elif self.spec.missing:
+            columns = [
+                without_codes(v, self.spec.missing.get(n, ()))
+                for n, v in zip(names, columns, strict=True)
+            ]
+        times, again, faults = parse_parts(columns, self.spec.clock)
+        self._blame(",".join(names), faults, self.offsets if listed else None)
+        return times, again
+
+    @property
     def _times(self) -> Ints:
-        """A time for each point if the input has them, or else for each row."""
-        name, written = self.columns["time"], written_times(self.rows, self.spec.roles)
-        listed = name in self.spec.lists
-        times, faults = parse_times(
-            self._per_point(name, written) if listed else written, self.spec.clock
-        )
-        self._blame(self.spec.roles.clock or name, faults, self.offsets if listed else None)
-        return times
+        return self._local_times[0]
 
     def _point_times(self) -> Ints:
         if self.offsets is None or self.columns["time"] in self.spec.lists:
@@ -234,23 +307,65 @@ class _Chunk:
         later = starts + steps * (self.spec.layout.interval or 0) * 1_000_000
         return np.where(starts == NO_TIME, NO_TIME, later)
 
+    def _spelling(self, name: str) -> Spelling:
+        return self.spec.spelling_of(self.rows, name)
+
+    def _kept(self, stored: str, name: str) -> pa.Array:
+        values, width = self.rows.column(name), self.spec.vectors.get(name)
+        offsets = self.offsets if name in self.spec.lists else None
+        if name in self.spec.lists:
+            values = self._per_point(name, values)
+        if width:
+            bounds, values, faults = parse_lists(values)
+            if faults or not np.isin(sizes := np.diff(bounds), (0, width)).all():
+                if name in self.spec.types:
+                    raise self._type_changed(name)
+                faults |= dict.fromkeys(
+                    np.flatnonzero(~np.isin(sizes := np.diff(bounds), (0, width))).tolist(),
+                    f"it is not a list of {width} numbers.",
+                )
+                self._blame(name, faults, offsets)
+            places = (bounds[:-1, None] + np.arange(width)).ravel()
+            values = values.take(pa.array(places, mask=np.repeat(sizes != width, width)))
+        if kind := self.spec.forced.get(stored):
+            values, faults = force(
+                without_codes(values, self.spec.codes(name)), kind, self._spelling(name)
+            )
+            self._blame(name, {at // (width or 1): why for at, why in faults.items()}, offsets)
+        else:
+            values = self._passing(name, values)
+        if width and values.type == pa.string():
+            values = pa.nulls(len(values), pa.float64())
+        return pa.FixedSizeListArray.from_arrays(values, width) if width else values
+
     def _passing(self, name: str, values: pa.Array) -> pa.Array:
-        converted = convert(values, self.spec.types[name], self.spelling)
+        values = without_codes(values, self.spec.codes(name))
+        converted = convert(values, self.spec.types[name], self._spelling(name))
         if converted is None:
-            raise TypeChangedError(f"{self.rows.files[0].name}: column {name!r} changes its type.")
+            raise self._type_changed(name)
         return converted.cast(pa.string()) if converted.type == pa.null() else converted
 
+    def _type_changed(self, name: str) -> TypeChangedError:
+        return TypeChangedError(f"{self.rows.files[0].name}: column {name!r} changes its type.")
+
     def _id(self, name: str) -> pa.Array:
-        if name not in self.parsed:
+        if name not in self.ids:
             ids = self._text(self.rows.column(name))
-            if self.spec.layout and self.spec.layout.float_ids:
+            if self.spec.layout and self.spec.layout.float_ids and name in self.spec.numbers:
                 numbers, faults = parse_numbers(ids, decimal_comma=True)
                 ids = ids if faults else to_text(wrap_numbers(numbers))
-            self.parsed[name] = ids
-        return self.parsed[name]
+            self.ids[name] = ids
+        return self.ids[name]
 
-    def _required(self, name: str, what: str) -> pa.Array:
-        values = self._id(name)
+    def _joined_id(self, role: str) -> pa.Array:
+        """The id that several columns make is missing only if all are."""
+        first, *others = (self._id(name) for name in self.spec.roles.all_of(role))
+        if not others:
+            return first
+        joined = pc.binary_join_element_wise(first, *others, "/", null_handling="replace")
+        return pc.if_else(pc.coalesce(first, *others).is_null(), None, joined)
+
+    def _require(self, name: str, values: pa.Array, what: str) -> pa.Array:
         if values.null_count or (self.spelling.typed and what == "split"):
             blank = pc.equal(values, "").fill_null(True)
             rows = np.flatnonzero(view_numbers(blank)).tolist()
@@ -259,29 +374,41 @@ class _Chunk:
 
     def _trajectory_columns(self) -> dict[str, pa.Array]:
         spec, roles = self.spec, {"id": "id", "entity_id": "entity"}
-        owners = {k: self._id(self.columns[r]) for k, r in roles.items() if r in self.columns}
+        owners = {k: self._joined_id(role) for k, role in roles.items() if role in self.columns}
         if "id" in owners and spec.cleaning.cuts:
             owners.setdefault("entity_id", owners["id"])
         if "time" in self.columns and not spec.has_times:
             owners["start_time"] = to_arrow("time", self._times)
-        for stored, name in spec.keep.items():
-            if not self.by_point and name not in spec.lists:
-                owners[stored] = self._passing(name, self.rows.column(name))
+        owners |= {k: self._kept(k, n) for k, n in spec.keep.items() if not spec.is_per_point(n)}
         if spec.split_column:
-            owners[SPLIT] = self._required(spec.split_column, "split")
+            owners[SPLIT] = self._require(spec.split_column, self._id(spec.split_column), "split")
         if self.by_point:
-            key = [
-                self._required(name, "id") if name == self.columns.get("id") else self._id(name)
-                for name in spec.roles.key
-            ]
-            if (spec.layout and spec.layout.ids_per_file) or self._is_one_per_file():
-                key.append(self.rows.by_file([file.name for file in self.rows.files]))
-            owners[GROUP] = _join_key([*key, owners[SPLIT]] if spec.split_column else key)
+            if (name := self.columns.get("id")) in spec.roles.key:
+                self._require(name, self._id(name) if spec.layout else owners["id"], "id")
+            owners[GROUP] = self.keys()
         return owners
 
-    def _is_one_per_file(self) -> bool:
-        names = self.rows.table.column_names
-        return self.spec.roles.key == (FILE_COLUMN,) and FILE_COLUMN not in names
+    def keys(self) -> pa.Array:
+        spec = self.spec
+        key = [self._id(name) for name in spec.roles.key]
+        is_one_per_file = spec.roles.key == (FILE_COLUMN,) and FILE_COLUMN not in spec.numbers
+        if (spec.layout and spec.layout.ids_per_file) or is_one_per_file:
+            key.append(self.rows.by_file([file.name for file in self.rows.files]))
+        return _join_key([*key, self._id(spec.split_column)] if spec.split_column else key)
+
+    def _check_text(self) -> None:
+        """Text that will be stored must not have come from bytes of another encoding."""
+        spec, named = self.spec, self.spec.reading.encoding
+        if not named and not any(file.guessed for file in self.rows.files):
+            return
+        for name in dict.fromkeys([*self.ids, *spec.roles.all_of("loc"), *spec.types]):
+            values, offsets = self.rows.column(name), None
+            if is_list(values.type):
+                offsets, values = unpack(values)
+            if name in self.rows.table.column_names and is_text(values.type):
+                faults, example = check_decoded(values, offsets, self.rows, name, named)
+                self._blame(name, faults, offsets)
+                self.tally.add_examples(LATIN_1, example)
 
     def _apply_where(self, points: dict[str, pa.Array]) -> Array:
         """Which rows go on. A row that cannot be parsed is left out only by a clear "false"."""
@@ -291,10 +418,10 @@ class _Chunk:
         values, times = {}, {}
         for name in self.spec.where.columns:
             raw = self.rows.column(name)
-            if name in self.spec.lists:
+            if name in self.spec.lists or name in self.spec.vectors:
                 values[name] = raw
                 continue
-            if name == self.columns.get("time") and not self.spec.roles.clock:
+            if name == self.columns.get("time") and "time" not in self.spec.roles.several:
                 times[name] = to_arrow("time", self._times)
             if name in times and self._is_written_out(raw):
                 values[name] = times.pop(name)

@@ -1,5 +1,6 @@
 """Whole trajectories to finished ones: ordered, cleaned, cut, and held to their lengths."""
 
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -12,23 +13,25 @@ from trajfeed.shards.building.arrow_batch import (
     GROUP,
     KEY,
     ROW,
+    UNSURE,
     ArrowBatch,
     changes,
     hash_texts,
     mix,
 )
+from trajfeed.shards.building.checking import signs
+from trajfeed.shards.building.ordering import LAST, missing_last, put_in_order
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.guessing.settings import Cut
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.values.numbers import matches
-from trajfeed.shards.sources.values.times import to_local
+from trajfeed.shards.sources.values.zones import DAY, to_local
 
-LAST = np.iinfo(np.int64).max
 # 12.0, 1,234, and text with characters that cannot be seen or that have a composed form.
 _RESPELLED = r"\d+[.,]0+|\d{1,3}([,. ]\d{3})+|(?s:.*[\pC\x{a0}\x{202f}\x{300}-\x{36f}].*)"
-_DAY = 86_400_000_000
+ODD_IDS = "odd ids"
 
 
 def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
@@ -39,11 +42,10 @@ def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
         count_dropped(rule, table, kept, spec, tally)
         return kept
 
-    if "id" in table.rows and not tally.odd_ids:
+    if "id" in table.rows and ODD_IDS not in tally.examples:
         odd = table.rows["id"].filter(matches(table.rows["id"], _RESPELLED))
-        tally.odd_ids = tuple(odd[:1].to_pylist())
-    if spec.roles.by_point and spec.has_times:
-        table = _in_time_order(table)
+        tally.add_examples(ODD_IDS, odd[:1].to_pylist())
+    table = put_in_order(table, spec, tally)
     if len(spec.splitting.shares) > 1:
         table = table.with_rows({KEY: wrap_numbers(_identify(table, spec))})
     if rules.dedupe:
@@ -60,6 +62,8 @@ def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
         x, y, times = map(table.numbers, ("x", "y", "time") if planar else ("lon", "lat", "time"))
         calm = kernels.within_speed(table.offsets, x, y, times, rules.max_speed, planar)
         table = apply("max_speed", table.keep_points(calm))
+    signs.look_for_signs(table, spec, tally)
+    table.rows.pop(UNSURE, None)
     if rules.cuts and len(table):
         table = _cut(table, rules.cuts, spec.zone)
     if rules.min_length:
@@ -85,7 +89,7 @@ def count_dropped(
 def start_times(table: ArrowBatch) -> Ints:
     """Each trajectory's earliest time; `LAST` if it has none."""
     if "time" in table.points:
-        return np.minimum.reduceat(_missing_last(table.numbers("time")), table.offsets[:-1])
+        return np.minimum.reduceat(missing_last(table.numbers("time")), table.offsets[:-1])
     starts = table.rows.get("start_time")
     if starts is None or not pa.types.is_timestamp(starts.type):
         return np.full(len(table), LAST)
@@ -106,19 +110,6 @@ def with_digests(table: ArrowBatch) -> ArrowBatch:
     return table.with_rows({GROUP: pa.array(digests, pa.string())})
 
 
-def _missing_last(times: Ints) -> Ints:
-    return np.where(times == NO_TIME, LAST, times) if times.min(initial=0) == NO_TIME else times
-
-
-def _in_time_order(table: ArrowBatch) -> ArrowBatch:
-    times = _missing_last(table.numbers("time"))
-    backwards = times[1:] < times[:-1]
-    backwards[table.offsets[1:-1] - 1] = False
-    if not backwards.any():
-        return table
-    return table.with_point_order(kernels.time_order(table.offsets, times))
-
-
 def _identify(table: ArrowBatch, spec: BuildSpec) -> Array:
     keys = np.zeros(len(table), np.uint64)
     for name in ("entity_id", "id"):
@@ -137,6 +128,9 @@ def _identify(table: ArrowBatch, spec: BuildSpec) -> Array:
 
 def _comparable(values: pa.Array, *, hashed: bool = False) -> Ints:
     """Integers that are equal where the values are: in this array, or if `hashed` in any."""
+    if pa.types.is_fixed_size_list(values.type):
+        items = _comparable(values.flatten(), hashed=True).reshape(len(values), -1)
+        return reduce(mix, items.T, np.zeros(len(values), np.uint64)).view(np.int64)
     if values.type == pa.float64() and not values.null_count:
         return (view_numbers(values) + 0.0).view(np.int64)
     if values.type == pa.int64() and not values.null_count:
@@ -216,7 +210,7 @@ def _starts(table: ArrowBatch, offsets: Ints, cut: Cut, zone: str) -> Array:
     if cut.kind == "gap":
         parted = np.abs(np.diff(times[timed])) > cut.amount
     else:
-        parted = np.diff(to_local(times[timed], zone) // _DAY) != 0
+        parted = np.diff(to_local(times[timed], zone) // DAY) != 0
     if len(timed) < table.size:  # the time before may then be another trajectory's
         parted &= np.diff(np.searchsorted(offsets, timed, "right")) == 0
     starts[timed[1:]] = parted

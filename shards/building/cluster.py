@@ -4,13 +4,13 @@
 
 A row of a Ray dataset is a parcel: many trajectories as Arrow IPC bytes, with the bucket that
 they go to and their turn within it. So Ray sorts thousands of rows, not billions. The buckets
-follow from the input's size alone, so the result does not depend on the cluster.
+follow from the size of the parsed input, so the result does not depend on the cluster. Tasks give
+their parcels as they go, so one that reads a large file holds no more than any other.
 """
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.sources.inputs import Inputs
+from trajfeed.shards.sources.rows import UndividedError
+from trajfeed.shards.storage.scratch import scratch_folder
 from trajfeed.shards.writing.split_writer import Target
 
 TASK_BYTES = 128_000_000
@@ -39,9 +41,16 @@ TASK_BYTES = 128_000_000
 
 _TURN_BITS = 19  # a task's chunks, or a bucket's tables
 _PARCEL = pa.schema(
-    {"bucket": pa.int64(), "turn": pa.int64(), "data": pa.large_binary(), "note": pa.large_binary()}
+    {
+        "bucket": pa.int64(),
+        "turn": pa.int64(),
+        "size": pa.int64(),
+        "data": pa.large_binary(),
+        "note": pa.large_binary(),
+    }
 )
 _Parcels = Iterator[tuple[int, int, ArrowBatch, pa.Table | None]]
+_Step = Callable[[pa.Table, str], _Parcels]
 
 
 def run(
@@ -52,19 +61,16 @@ def run(
     rejects: Rejects | None,
     progress: Progress,
 ) -> Outcome:
-    if inputs.table is not None:
+    if inputs.frame is not None:
         raise UsageError("The Ray engine reads files. For a table in memory, use engine='local'.")
-    shares = inputs.share_out(spec.request, TASK_BYTES)
     with ray_session():
-        results = TaskResults()
-        work = _Work(spec, target, space.memory, len(shares), bool(rejects), results)
-        tasks = ray.data.range(len(shares), override_num_blocks=len(shares))
-        read = partial(work.guarded, partial(work.read, ray.put(shares)), "Reading")
-        reading = tasks.map_batches(read, batch_size=1, batch_format="pyarrow")
-        parsed = results.wait_for(reading.materialize, "Reading", len(shares), progress)
+        parsed, work = _read(inputs, spec, target, space, bool(rejects), progress)
+        results = work.results
         outcome, summaries = Outcome(), Summaries(spec, space)
-        formed = work.by_bucket(parsed, work.form, "Grouping", progress)
+        dealt = work.by_parcel(parsed, work.deal, "Dealing", work.buckets, progress)
         del parsed
+        formed = work.by_bucket(dealt, work.form, "Grouping", progress)
+        del dealt
         starts = {}
         for batch in _batches(formed.select_columns(["turn", "note"])):
             for turn, note in zip(batch["turn"].to_pylist(), batch["note"], strict=True):
@@ -73,10 +79,9 @@ def run(
                     summaries.add(_decode(note.as_buffer()))
         if len(summaries):
             labels = ray.put((starts, summaries.labels() if needs_labels(spec) else None))
-            label = partial(work.guarded, partial(work.label, labels), "Splitting")
-            labelling = formed.map_batches(label, batch_size=None, batch_format="pyarrow")
-            labelled = results.wait_for(labelling.materialize, "Splitting", len(starts), progress)
-            del formed, labelling
+            label = partial(work.label, labels)
+            labelled = work.by_parcel(formed, label, "Splitting", len(starts), progress)
+            del formed
             work.by_bucket(labelled, work.store, "Writing", progress)
         for tally, bad, written in results.entries():
             outcome.tally.add(tally)
@@ -87,6 +92,40 @@ def run(
     return outcome
 
 
+def _read(
+    inputs: Inputs,
+    spec: BuildSpec,
+    target: Target,
+    space: Workspace,
+    skip_bad_rows: bool,
+    progress: Progress,
+) -> tuple[Any, "_Work"]:
+    """The parsed input, and the work on it, which knows the buckets that it needs."""
+    whole: set[str] = set()
+    while True:
+        shares = inputs.share_out(spec.request, TASK_BYTES, whole)
+        work = _Work(spec, target, space.memory, skip_bad_rows, TaskResults())
+        tasks = ray.data.range(len(shares), override_num_blocks=len(shares))
+        read = partial(work.read, ray.put(shares))
+        try:
+            parsed = work.by_parcel(tasks, read, "Reading", len(shares), progress)
+            break
+        except UndividedError as error:
+            whole.add(str(error))
+    # A bucket for each task, and more for one whose file grew when it was parsed.
+    most, sizes = min(2 * TASK_BYTES, space.memory // 3), dict[int, int]()
+    for batch in _batches(parsed.select_columns(["turn", "size"])):
+        sizes |= dict(zip(*(values.to_pylist() for values in batch.columns), strict=True))
+    firsts, held = {task << _TURN_BITS for task in range(len(shares))}, 0
+    task = -1
+    for turn in sorted(turn for turn in sizes if turn >= 0):
+        held, task = held * (turn >> _TURN_BITS == task) + sizes[turn], turn >> _TURN_BITS
+        if held > max(most, sizes[turn]):
+            firsts.add(turn)
+            held = sizes[turn]
+    return parsed, replace(work, firsts=tuple(sorted(firsts)))
+
+
 @dataclass(frozen=True)
 class _Work:
     """What the workers do. A task that Ray runs twice writes the same entry of the results."""
@@ -94,57 +133,86 @@ class _Work:
     spec: BuildSpec
     target: Target
     memory: int
-    buckets: int
     skip_bad_rows: bool
     results: TaskResults
+    firsts: tuple[int, ...] = ()  # the number of the first chunk of the input in each bucket
 
-    def by_bucket(
-        self,
-        parcels: Any,
-        step: Callable[[pa.Table, str], _Parcels],
-        stage: str,
-        progress: Progress,
+    @property
+    def buckets(self) -> int:
+        return len(self.firsts)
+
+    @property
+    def _declared(self) -> dict[str, Any]:
+        """The memory that Ray sets aside for a task. More than any node has would wait for ever."""
+        most = max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"])
+        return {"batch_format": "pyarrow", "memory": min(self.memory, int(most))}
+
+    def by_parcel(
+        self, parcels: Any, step: _Step, stage: str, total: int, progress: Progress
     ) -> Any:
-        def each(group: pa.Table) -> pa.Table:
-            return self.guarded(step, stage, group)
+        def each(batch: pa.Table) -> Iterator[pa.Table]:
+            yield from self.guarded(step, stage, batch)
 
-        groups = parcels.groupby("bucket").map_groups(each, batch_format="pyarrow")
+        mapped = parcels.map_batches(each, batch_size=None, **self._declared)
+        return self.results.wait_for(mapped.materialize, stage, total, progress)
+
+    def by_bucket(self, parcels: Any, step: _Step, stage: str, progress: Progress) -> Any:
+        def each(group: pa.Table) -> pa.Table:
+            return pa.concat_tables(self.guarded(step, stage, group))
+
+        groups = parcels.groupby("bucket").map_groups(each, **self._declared)
         return self.results.wait_for(groups.materialize, stage, self.buckets, progress)
 
-    def guarded(
-        self, step: Callable[[pa.Table, str], _Parcels], stage: str, batch: pa.Table
-    ) -> pa.Table:
+    def guarded(self, step: _Step, stage: str, batch: pa.Table) -> Iterator[pa.Table]:
         """Run a step. An expected failure goes to the driver as it is, not as a Ray traceback."""
-        rows: list[tuple[int, int, bytes, bytes]] = []
+        rows: list[tuple[int, int, int, bytes, bytes]] = []
         try:
             if len(batch) and not self.results.has_failed():
+                held = 0
                 for bucket, turn, table, note in step(batch, stage):
-                    rows.append((bucket, turn, _encode(table.to_table()), _encode(note)))
-        except TrajfeedError as error:
-            self.results.fail(batch.column(0)[0].as_py(), error)
-        rows = rows or [(0, -1, b"", b"")]  # an empty block has no columns to sort by
-        return pa.table(list(map(list, zip(*rows, strict=True))), schema=_PARCEL)
+                    if held > self.memory // 32:
+                        yield _as_table(rows)
+                        rows, held = [], 0
+                    data = _encode(table.to_table())
+                    rows.append((bucket, turn, len(data), data, _encode(note)))
+                    held += len(data)
+        except TrajfeedError as error:  # one that voids the others comes before them
+            place = -1 if isinstance(error, UndividedError) else batch.column(0)[0].as_py()
+            self.results.fail(place, error)
+        yield _as_table(rows or [(0, -1, 0, b"", b"")])  # an empty block has no columns to sort by
 
     @contextlib.contextmanager
     def _space(self) -> Iterator[Workspace]:
-        with tempfile.TemporaryDirectory(prefix="trajfeed-build-") as folder:
+        with scratch_folder("build") as folder:
             yield Workspace(Path(folder), self.memory, 1)
 
+    def _buckets_by_place(self, table: ArrowBatch) -> Array:
+        return np.searchsorted(self.firsts, table.numbers(ROW) >> ROW_BITS, "right") - 1
+
     def read(self, shares: Any, batch: pa.Table, stage: str) -> _Parcels:
+        """A parcel's turn is the number of its first chunk."""
         for task in batch["id"].to_pylist():
             tally, bad, first = Tally(), [], task << _TURN_BITS
             jobs = ray.get(shares)[task].read(self.spec.request)
+            held: list[ArrowBatch] = []
             chunks = parse_all(jobs, self.spec, self.skip_bad_rows, 1, first)
-            tables = []
-            for parsed in chunks:
+            for number, parsed in enumerate(chunks, first):
                 tally.add(parsed.tally)
                 bad += parsed.bad
-                tables += [parsed.trajectories] * bool(len(parsed.trajectories))
-            for turn, table in enumerate(_joined(tables), first):
-                keys = hash_texts(table.rows[GROUP]) if is_grouped(self.spec) else None
-                places = np.full(len(table), task) if keys is None else keys % self.buckets
-                yield from _scatter(table, places, turn)
+                held += [parsed.trajectories] * bool(len(parsed.trajectories))
+                if sum(table.nbytes for table in held) > min(TASK_BYTES, self.memory // 16):
+                    yield 0, first, ArrowBatch.join(held), None
+                    held, first = [], number + 1
+            if held:
+                yield 0, first, ArrowBatch.join(held), None
             self.results.record(stage, task, tally, bad)
+
+    def deal(self, batch: pa.Table, stage: str) -> _Parcels:
+        for turn, table in _opened(batch):
+            if is_grouped(self.spec):
+                yield from _scatter(table, hash_texts(table.rows[GROUP]) % self.buckets, turn)
+            else:
+                yield from _scatter(table, self._buckets_by_place(table), turn)
 
     def form(self, group: pa.Table, stage: str) -> _Parcels:
         tally, bucket = Tally(), group["bucket"][0].as_py()
@@ -160,7 +228,7 @@ class _Work:
             tally = Tally()
             own = None if labels is None else labels[starts[turn] : starts[turn] + len(table)]
             table = assign(table, own, self.spec, settings.seed, tally)
-            places: Array = table.numbers(ROW) >> ROW_BITS + _TURN_BITS  # the task that read it
+            places = self._buckets_by_place(table)
             if settings.shuffle:
                 keys = np.full(len(table), key_of(settings.seed, turn))
                 places = mix(keys, np.arange(len(table))) % self.buckets
@@ -179,14 +247,8 @@ def _batches(dataset: Any) -> Iterator[pa.Table]:
     return filter(len, dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
 
 
-def _joined(tables: list[ArrowBatch], points: int = 4_000_000) -> Iterator[ArrowBatch]:
-    """Fewer, larger tables: each is cut into a parcel for every bucket."""
-    while tables:
-        run, size = [], 0
-        while tables and size < points:
-            run.append(tables.pop(0))
-            size += run[-1].size
-        yield ArrowBatch.join(run)
+def _as_table(parcels: list[tuple[int, int, int, bytes, bytes]]) -> pa.Table:
+    return pa.table(list(map(list, zip(*parcels, strict=True))), schema=_PARCEL)
 
 
 def _scatter(table: ArrowBatch, buckets: Array, turn: int) -> _Parcels:

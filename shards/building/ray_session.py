@@ -25,6 +25,10 @@ except ImportError:
 __all__ = ["TaskResults", "on_loopback", "ray", "ray_session"]
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+LOOPBACK_PATCHES: dict[str, Any] = {
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
+    "ray._private.node.Node.start_api_server": lambda *args, **options: None,
+}
 
 
 @contextlib.contextmanager
@@ -63,13 +67,20 @@ def on_loopback() -> Iterator[None]:
 
     Ray has no flags for that. It turns 127.0.0.1 into the machine's network address, and even with
     the dashboard and usage statistics off, its dashboard process asks cloud metadata servers.
+    So two of its private names are patched, and if either is gone, this raises UsageError.
     """
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    with (
-        patch.dict(os.environ, settings),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False, create=True),
-        patch("ray._private.node.Node.start_api_server", create=True),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, settings))
+        for name, value in LOOPBACK_PATCHES.items():
+            try:
+                stack.enter_context(patch(name, value))
+            except (AttributeError, ImportError):
+                raise UsageError(
+                    f"This version of Ray has no {name}, so a cluster started here could not be "
+                    "kept to this machine, and none was started. Start one yourself and set "
+                    "RAY_ADDRESS, or use --engine local."
+                ) from None
         yield
 
 

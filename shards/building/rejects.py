@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trajfeed.shards.exporting.cells import as_text_cell
 from trajfeed.shards.sources.rows import BadRow
+from trajfeed.shards.storage.scratch import naming_full_scratch
 
 
 class Rejects:
@@ -14,10 +15,14 @@ class Rejects:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "rejects.csv"
         self.first: BadRow | None = None
-        self.path.write_text("file,line,column,reason,row\n")
+        with naming_full_scratch():
+            self.path.write_text("file,line,column,reason,row\n")
 
     def add(self, rows: Iterable[BadRow]) -> None:
-        with self.path.open("a", encoding="utf-8", errors="replace", newline="") as file:
+        with (
+            naming_full_scratch(),
+            self.path.open("a", encoding="utf-8", errors="replace", newline="") as file,
+        ):
             writer = csv.writer(file, lineterminator="\n")
             for row in rows:
                 self.first = self.first or row

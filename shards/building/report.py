@@ -1,5 +1,6 @@
 """What a build decided, and where every row went."""
 
+import heapq
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -19,6 +20,8 @@ RULES = {
 }
 """The rules that can drop a row, in the order that they apply."""
 
+_EXAMPLES = 20
+
 
 @dataclass
 class Tally:
@@ -30,11 +33,22 @@ class Tally:
     points: Counter[str] = field(default_factory=Counter)
     split_trajectories: Counter[str] = field(default_factory=Counter)
     split_points: Counter[str] = field(default_factory=Counter)
-    odd_ids: tuple[str, ...] = ()  # examples of ids that look like other ids, respelled
+    signs: Counter[str] = field(default_factory=Counter)  # what `checking` counts
+    examples: dict[str, list[str]] = field(default_factory=dict)  # of whatever earns a note
 
     def add(self, other: "Tally") -> None:
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            if name != "examples":
+                setattr(self, name, getattr(self, name) + value)
+        for name, examples in other.examples.items():
+            self.add_examples(name, examples)
+
+    def add_examples(self, name: str, examples: list[str]) -> None:
+        """Keeps the first by spelling, which are the same however the work is shared out."""
+        if examples:
+            self.examples[name] = heapq.nsmallest(
+                _EXAMPLES, {*self.examples.get(name, ()), *examples}
+            )
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,15 @@ class BuildReport:
 
     A row is a row of the input: a point, or a whole trajectory. A trajectory's row is kept if any
     of its points is, and is otherwise counted under the rule that took its last ones. `dropped`
-    and `points_dropped` give the count for each rule that dropped something.
+    and `points_dropped` give the count for each rule that dropped something. `notes` has whatever
+    deserves a second look, and `unread` names the input's columns that the build did not use.
+
+    >>> import pyarrow as pa
+    >>> from trajfeed.shards import build
+    >>> points = {"id": ["a", "a"], "lon": [8.1, None], "lat": [47.1, None], "speed": [3, 4]}
+    >>> report = build(pa.table(points), "walks")
+    >>> report.rows_kept, report.dropped, report.unread
+    (1, {'no_position': 1}, ('speed',))
     """
 
     rows_read: int = 0
@@ -58,6 +80,7 @@ class BuildReport:
     decisions: Mapping[str, str] = field(default_factory=dict)  # how the input was understood
     settings: Mapping[str, Any] = field(default_factory=dict)  # the rules that were asked for
     notes: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
 
     @property
     def rows_dropped(self) -> int:
@@ -65,16 +88,21 @@ class BuildReport:
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain dicts and lists, as the manifest keeps it."""
-        return {**asdict(self), "rows_dropped": self.rows_dropped, "notes": list(self.notes)}
+        lists = {"notes": list(self.notes), "unread": list(self.unread)}
+        return {**asdict(self), "rows_dropped": self.rows_dropped, **lists}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "BuildReport":
         """The reverse of `to_json`. Entries that this version does not know are ignored."""
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
-        return cls(**{**known, "notes": tuple(data.get("notes", ()))})
+        known |= {name: tuple(data.get(name, ())) for name in ("notes", "unread")}
+        return cls(**known)
 
     def __str__(self) -> str:
         lines = [f"{name + ':':<12}{value}" for name, value in self.decisions.items()]
+        if self.unread:
+            more = f" and {len(self.unread) - 24} more" * (len(self.unread) > 24)
+            lines.append(f"{'Not read:':<12}{', '.join(self.unread[:24])}{more}")
         width = len(f"{self.rows_read:,}")
         lines += [
             "",

@@ -1,15 +1,16 @@
-"""Grouping and ordering beyond memory, on DuckDB.
+"""Grouping and ordering beyond memory, which is bounded in bytes however wide a row is.
 
-DuckDB sorts runs of points, not single points: a chunk's points are gathered by trajectory as it
-is parsed, which usually leaves a tenth of the rows to compare. Ties keep their order of
-arrival, so the result does not depend on threads or memory.
+Pieces that fit in memory are sorted and parked on disk. DuckDB then sorts only their keys, which
+tells in what turn to read on in each piece. Ties keep their order of arrival, so the result does
+not depend on threads or memory.
 """
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
@@ -19,18 +20,15 @@ import pyarrow as pa
 from trajfeed.shards import sql
 from trajfeed.shards.building.arrow_batch import ArrowBatch, changes
 from trajfeed.shards.building.spool import Spool
-from trajfeed.shards.errors import DataError, StorageError, UsageError
-from trajfeed.shards.model.columns import wrap_numbers
+from trajfeed.shards.errors import DataError, StorageError, TrajfeedError, UsageError
+from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.limits import MAX_POINTS
 from trajfeed.shards.sources.rows import quote
 
-_MERGE_ROWS = 122_880  # each thread of DuckDB's sort holds this many rows, whatever their size
-_SHORT_RUN = 3
-_TABLE_POINTS = 250_000
+_TABLE_POINTS, _TABLE_BYTES = 250_000, 16_000_000
 _LEAST_MEMORY = 100_000_000  # what one of DuckDB's threads needs
-_ARRIVAL, _BEGINS = "__arrival", "__begins"
 
 
 @dataclass(frozen=True)
@@ -41,28 +39,21 @@ class Workspace:
     memory: int
     threads: int
 
-    @property
-    def _share(self) -> tuple[int, int]:
-        """DuckDB's memory and threads."""
-        memory = max(self.memory * 3 // 10, _LEAST_MEMORY)
-        return memory, min(self.threads, memory // _LEAST_MEMORY)
-
-    @property
-    def run_bytes(self) -> int:
-        """How many bytes of points a row may have, for DuckDB to sort such rows on disk."""
-        memory, threads = self._share
-        return min(memory // threads // _MERGE_ROWS // 4, 4096)
-
     @contextlib.contextmanager
     def database(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        memory, threads = self._share
+        memory = max(self.memory * 3 // 10, _LEAST_MEMORY)
+        threads = min(self.threads, memory // _LEAST_MEMORY)
         folder = self.folder / f"duckdb-{os.urandom(4).hex()}"
         try:
             with sql.connect(folder=folder, memory=memory, threads=threads) as connection:
                 yield connection
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             cause = str(error).splitlines()[0]
-            if "No space left" in cause or "max_temp_directory_size" in str(error):
+            if isinstance(error, TrajfeedError):
+                raise
+            if re.search(
+                "No space left|quota|too large", cause
+            ) or "max_temp_directory_size" in str(error):
                 raise StorageError(
                     f"The scratch folder {self.folder.parent} is full. Set TMPDIR to a larger disk."
                 ) from None
@@ -84,68 +75,109 @@ def sort_by(
 
     With `merge`, they are also joined into one, which has the columns of the first.
     """
-    spool, names, points = Spool(space.folder), [], 0
-    tables = filter(len, tables)
-    for table in _gathered(tables, key, space.memory // 8) if merge else tables:
-        runs = _into_runs(table, spool.rows, space.run_bytes).to_table()
-        names, points = runs.column_names, points + table.size
-        # SQL names ignore letter case, and the user's may differ in nothing else.
-        spool.add(runs.rename_columns([f"c{number}" for number in range(len(names))]))
-    if not names:
+    parked, points, done = _Parked(space, key), 0, 0
+    batches: Iterable[ArrowBatch] = ()
+    for piece, is_last in _pieces(filter(len, tables), max(space.memory // 12, 4_000_000)):
+        piece, points = piece.sort(key, merge=merge), points + piece.size
+        if is_last and not parked.pieces:
+            batches = [piece.slice(*span) for span in _spans(_sizes(piece), _TABLE_BYTES // 4)]
+        else:
+            parked.add(piece)
+        del piece
+    if not points:
         return
     progress(stage, 0, points)
-    done = 0
-    with space.database() as connection:
-        order = f"c{names.index(key)}, c{names.index(_ARRIVAL)}"
-        reader = connection.from_arrow(spool).order(order).to_arrow_reader(16_384)
-        batches = (_restored(batch, spool.schema, names) for batch in reader)
-        for whole in _whole_keys(batches, key, merge):
-            begins = changes(whole.rows[key]) if merge else whole.numbers(_BEGINS)
+    for whole in _whole_keys(parked.merged() if parked.pieces else batches, key, merge):
+        if merge and not (begins := changes(whole.rows[key])).all():
             whole = whole.regroup(whole.offsets[:-1][begins])
-            del whole.rows[_ARRIVAL], whole.rows[_BEGINS]
-            if whole.lengths.max() > MAX_POINTS:
-                raise _too_long(whole, int(whole.lengths.argmax()))
-            done += whole.size
-            progress(stage, done, points)
-            yield whole
-    spool.discard()
+        if whole.lengths.max() > MAX_POINTS:
+            raise _too_long(whole, int(whole.lengths.argmax()))
+        done += whole.size
+        progress(stage, done, points)
+        yield whole
 
 
-def _gathered(tables: Iterable[ArrowBatch], key: str, memory: int) -> Iterator[ArrowBatch]:
-    """The same points in longer runs, where the input is so interleaved that runs are short."""
+def _pieces(tables: Iterable[ArrowBatch], most: int) -> Iterator[tuple[ArrowBatch, bool]]:
+    """The tables joined into pieces of about `most` bytes, and whether each is the last."""
     held: list[ArrowBatch] = []
     size = 0
-    for table in chain(tables, [None]):
-        is_short = table is not None and table.size < _SHORT_RUN * len(table)
-        if held and (size > memory or not is_short):
-            joined, held, size = ArrowBatch.join(held), [], 0
-            yield joined.gather(joined.rows[key])
-        if table is not None and is_short:
-            held.append(table)
-            size += sum(v.nbytes for v in (*table.points.values(), *table.rows.values()))
-        elif table is not None:
-            yield table
+
+    def joined() -> ArrowBatch:
+        piece = ArrowBatch.join(held)
+        held.clear()
+        return piece
+
+    for table in tables:
+        if size > most:
+            size = 0
+            yield joined(), False
+        held.append(table)
+        size += table.nbytes + 32 * len(table)  # and what sorting takes
+    if held:
+        yield joined(), True
 
 
-def _into_runs(table: ArrowBatch, first: int, run_bytes: int) -> ArrowBatch:
-    point_bytes = sum(values.nbytes for values in table.points.values()) // table.size
-    points = max(run_bytes // (point_bytes + 1), 1)
-    counts = -(-table.lengths // points)
-    steps = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
-    if len(steps) > len(table):
-        table = table.regroup(np.repeat(table.offsets[:-1], counts) + steps * points)
-    arrival = np.arange(first, first + len(steps))
-    return table.with_rows({_ARRIVAL: wrap_numbers(arrival), _BEGINS: wrap_numbers(steps == 0)})
+def _sizes(table: ArrowBatch) -> Ints:
+    """About how many bytes each trajectory takes."""
+    points, rows = (sum(v.nbytes for v in part.values()) for part in (table.points, table.rows))
+    return table.lengths * (points // table.size + 1) + rows // len(table)
 
 
-def _restored(batch: pa.RecordBatch, schema: pa.Schema, names: list[str]) -> ArrowBatch:
-    return ArrowBatch.from_table(batch.cast(schema).rename_columns(names))
+def _spans(sizes: Ints, most: int) -> Iterable[tuple[int, int]]:
+    """Stretches of rows whose `sizes` add up to about `most`."""
+    starts = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // most, prepend=-1)).tolist()
+    return pairwise([*starts, len(sizes)])
 
 
-def _whole_keys(batches: Iterator[ArrowBatch], key: str, merge: bool) -> Iterator[ArrowBatch]:
+class _Parked:
+    """Sorted pieces on disk, each in small batches, and the key and piece of every row."""
+
+    def __init__(self, space: Workspace, key: str) -> None:
+        self._space, self._key = space, key
+        self._rows, self._keys = Spool(space.folder, seekable=True), Spool(space.folder)
+        self.pieces: list[range] = []  # the numbers of each one's batches
+
+    def add(self, piece: ArrowBatch) -> None:
+        table, sizes, first = piece.to_table(), _sizes(piece), self._rows.rows
+        spans = list(_spans(sizes, max(self._space.memory // 2000, 50_000)))
+        for start, stop in spans:
+            self._rows.add(table.slice(start, stop - start))
+        columns = {
+            "key": piece.rows[self._key],
+            "arrival": wrap_numbers(np.arange(first, first + len(piece))),
+            "piece": wrap_numbers(np.full(len(piece), len(self.pieces), np.int32)),
+            "size": wrap_numbers(sizes),
+        }
+        self._keys.add(pa.table(columns))
+        start = self.pieces[-1].stop if self.pieces else 0
+        self.pieces.append(range(start, start + len(spans)))
+
+    def merged(self) -> Iterator[ArrowBatch]:
+        fetch = self._rows.batches()
+        unread = [map(fetch, numbers) for numbers in self.pieces]
+        begun: dict[int, pa.RecordBatch] = {}
+        with self._space.database() as connection:
+            turns = connection.from_arrow(self._keys).order("key, arrival").select("piece, size")
+            for batch in turns.to_arrow_reader(262_144):
+                pieces, sizes = map(view_numbers, batch.columns)
+                for start, stop in _spans(sizes, _TABLE_BYTES // 2):
+                    parts = []
+                    for piece, left in enumerate(np.bincount(pieces[start:stop]).tolist()):
+                        while left:
+                            rows = begun.pop(piece) if piece in begun else next(unread[piece])
+                            parts.append(rows[:left])
+                            begun |= {piece: rows[left:]} if left < len(rows) else {}
+                            left -= len(parts[-1])
+                    places = np.argsort(np.argsort(pieces[start:stop], kind="stable"))
+                    yield ArrowBatch.from_table(pa.Table.from_batches(parts)).take(places)
+        self._rows.discard()
+        self._keys.discard()
+
+
+def _whole_keys(batches: Iterable[ArrowBatch], key: str, merge: bool) -> Iterator[ArrowBatch]:
     """The same runs, in tables that end only where the key changes."""
     held: list[ArrowBatch] = []
-    size = last_size = 0  # the points held, and those of them that have the last key
+    nbytes = size = last_size = 0  # the points held, and those of them that have the last key
     for batch in batches:
         starts = changes(batch.rows[key])
         starts[0] = not held or held[-1].rows[key][-1] != batch.rows[key][0]
@@ -153,11 +185,12 @@ def _whole_keys(batches: Iterator[ArrowBatch], key: str, merge: bool) -> Iterato
         last_size = batch.size + (last_size if last is None else -int(batch.offsets[last]))
         if merge and last_size > MAX_POINTS:  # before it fills the memory
             raise _too_long(batch, len(batch) - 1)
-        if last is not None and (held or last) and size + batch.size >= _TABLE_POINTS:
+        is_full = size + batch.size >= _TABLE_POINTS or nbytes + batch.nbytes >= _TABLE_BYTES
+        if last is not None and (held or last) and is_full:
             yield ArrowBatch.join([*held, batch.slice(0, last)])
-            held, size, batch = [], 0, batch.slice(last, len(batch))
+            held, nbytes, size, batch = [], 0, 0, batch.slice(last, len(batch))
         held.append(batch)
-        size += batch.size
+        nbytes, size = nbytes + batch.nbytes, size + batch.size
     yield ArrowBatch.join(held)
 
 

@@ -44,7 +44,7 @@ def summarise(table: ArrowBatch, spec: BuildSpec, seed: int) -> pa.Table:
         columns["entity"] = table.rows.get("entity_id", pa.nulls(len(table), pa.string()))
         columns["start"] = wrap_numbers(start_times(table))
         if spec.splitting.needs_ranking:
-            columns["draw"] = wrap_numbers(_draws(table, spec.splitting, seed))
+            columns["draw"] = wrap_numbers(_draws(table, spec, seed))
     return pa.table(columns)
 
 
@@ -112,14 +112,16 @@ def assign(
         labels = np.zeros(len(table), np.int16)
     elif not splitting.needs_ranking:
         ends = np.cumsum([share or 0.0 for share in splitting.shares.values()])[:-1]
-        labels = np.searchsorted(ends, (_draws(table, splitting, seed) >> 11) * 2.0**-53, "right")
+        labels = np.searchsorted(ends, (_draws(table, spec, seed) >> 11) * 2.0**-53, "right")
     assert labels is not None
     return table.with_rows({SPLIT: pa.array(list(splitting.shares)).take(wrap_numbers(labels))})
 
 
-def _draws(table: ArrowBatch, splitting: Splitting, seed: int) -> Keys:
-    keys = hash_texts(table.rows["entity_id"]) if splitting.by == "entity" else table.numbers(KEY)
-    return mix(keys, np.full(len(table), key_of(seed)))
+def _draws(table: ArrowBatch, spec: BuildSpec, seed: int) -> Keys:
+    keys = (
+        hash_texts(table.rows["entity_id"]) if spec.splitting.by == "entity" else table.numbers(KEY)
+    )
+    return mix(keys, np.full(len(table), key_of(seed) ^ np.uint64(spec.split_salt)))
 
 
 def _by_rank(splitting: Splitting, places: Ints, totals: Ints) -> Ints:

@@ -1,9 +1,9 @@
 """The stages of a build, as streams of tables. Both engines are made of these."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NoReturn
 
 import pyarrow as pa
 
@@ -17,6 +17,7 @@ from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, to_arrow, view_numbers
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.rows import Job, list_names
+from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.writing.split_writer import SplitWriter, Target
 from trajfeed.shards.writing.summary import SplitSummary
 
@@ -48,19 +49,17 @@ def parse_all(
             parsed.trajectories = with_digests(parsed.trajectories)
         return parsed
 
-    running: deque[Future[Parsed]] = deque()
-    with ThreadPoolExecutor(threads, "trajfeed-parse") as pool:
+    def numbered() -> Iterator[tuple[int, Job]]:
         try:
-            for number, job in enumerate(jobs, first):
-                running.append(pool.submit(work, job, number))
-                if len(running) > threads:
-                    yield running[0].result()
-                    running.popleft()
-        except DataError:
-            for future in running:  # the earliest fault is the one to report
-                future.result()
-            raise
-        yield from (future.result() for future in running)
+            yield from enumerate(jobs, first)
+        except DataError as error:  # it waits its turn: the earliest fault is the one to report
+            yield -1, partial(_fail, error)
+
+    return read_ahead(lambda item: work(item[1], item[0]), numbered(), threads)
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
 
 
 def form(

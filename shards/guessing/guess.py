@@ -1,49 +1,84 @@
 """Deciding, before the build starts, how every row will be read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.guessing.clocks import choose_clock, times_of
-from trajfeed.shards.guessing.roles import Chooser, Roles
+from trajfeed.shards.guessing.clocks import choose_clock, doubt_about_unit, first_times
+from trajfeed.shards.guessing.describe import describe, flag
+from trajfeed.shards.guessing.extras import choose_extras, split_type
+from trajfeed.shards.guessing.roles import Chooser
 from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
-from trajfeed.shards.guessing.spec import BuildSpec
-from trajfeed.shards.guessing.where import Where, mentioned
-from trajfeed.shards.model.schema import ALIASES, WELL_KNOWN
-from trajfeed.shards.sources.layouts import LAYOUTS, Layout
-from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, Want, quote, simple
-from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
-from trajfeed.shards.sources.values.numbers import is_text, matches, to_text
-from trajfeed.shards.sources.values.types import Spelling, narrow, widest
-
-Reader = Callable[[Request], Iterator[Job]]
-"""Reads the whole input, from its start."""
+from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec, Roles
+from trajfeed.shards.guessing.time_parts import ZONE_NAME, classify
+from trajfeed.shards.model.columns import NO_TIME
+from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.sources.layouts import LAYOUTS, SCENE, Layout
+from trajfeed.shards.sources.names import NAMES, PLACE_IDS, stem_of
+from trajfeed.shards.sources.rows import (
+    FILE_COLUMNS,
+    Fact,
+    Reader,
+    Request,
+    Rows,
+    Scan,
+    Want,
+    simple,
+)
+from trajfeed.shards.sources.values.crs import WGS84, kind_of_crs, name_of_crs
+from trajfeed.shards.sources.values.lists import holds_lists
+from trajfeed.shards.sources.values.numbers import is_text, matches
+from trajfeed.shards.sources.values.time_parts import OFFSET, ZONE
+from trajfeed.shards.sources.values.types import Spelling
 
 _SAMPLE_BYTES = 1_000_000
-_COORDINATES = ("lon", "lat", "x", "y")
+_NO_COLUMNS = ("none", "input", *FILE_COLUMNS)
+_POSITION_NAMES = PLACE_IDS.union(*(NAMES[role] for role in (*COORDINATES, "geometry", "loc")))
 
 
 def make_spec(
-    read: Reader, layout: Layout | None, reading: Reading, cleaning: Cleaning, splitting: Splitting
+    read: Reader,
+    layout: Layout | None,
+    reading: Reading,
+    cleaning: Cleaning,
+    splitting: Splitting,
+    base: Sequence[ColumnSpec] = (),
 ) -> BuildSpec:
-    """Look at the first rows, and further only where they leave something open."""
-    named = (*reading.roles.values(), *reading.keep)
+    """Look at the first rows, and further only where they leave something open.
+
+    `base` has the columns of the dataset that is appended to.
+    """
+    kept = [split_type(text, ())[0] for text in reading.keep]
+    roles_named = (part for text in reading.roles.values() for part in text.split(","))
+    named = (*roles_named, *kept, *reading.order)
     request = Request(None, layout, reading.separator, reading.encoding, named, _SAMPLE_BYTES)
     sample = _sample(read, request)
     if layout is None and (layout := _recognise(sample, reading)):
         request = replace(request, layout=layout)
         sample = _sample(read, request) if layout.columns else sample
+    if Fact.RECORDS in sample.facts and (later := _with_late_keys(sample, read, request)):
+        sample, request = later, replace(request, late_keys=True)
 
     def scan(names: Iterable[str]) -> Iterator[Rows]:
-        wanted = tuple(_want(name, "any", layout, optional=True) for name in names)
+        wanted = tuple(_want(name, "any", layout, sample, optional=True) for name in names)
         return (job() for job in read(replace(request, wanted=wanted)))
 
     chooser = Chooser(sample, reading, layout, scan)
     roles = chooser.choose()
+    sample = roles.respell(sample)
+    if (
+        layout
+        and layout.ids_per_file
+        and reading.has_scenes
+        and not {"id", "entity"} & reading.roles.keys()
+    ):
+        roles.several["id"] = roles.several["entity"] = SCENE, roles.columns["id"]
     zone = reading.timezone or (layout and layout.timezone) or "UTC"
     spelling = Spelling(
         "UTC" if layout and layout.utc else zone, _has_decimal_commas(sample, roles)
@@ -51,35 +86,56 @@ def make_spec(
     numbers = {name: number for number, name in enumerate(sample.table.column_names, 1)}
     axes, crs = _choose_axes(sample, roles, reading, layout)
     spec = BuildSpec(
-        request, roles, layout, cleaning, splitting, spelling, zone, axes, crs, numbers
+        request, roles, layout, reading, cleaning, splitting, spelling, zone, axes, crs, numbers
     )
-    if "time" in roles.columns:
-        form = reading.time_format or (layout.time_format if layout else None)
-        guessed = "time" not in reading.roles and not roles.by_point
-        if clock := choose_clock(sample, roles, form, spelling.zone, scan, optional=guessed):
-            spec.clock = clock
-        else:
+    spec.guessed, spec.notes = frozenset({"id", "time"} - chooser.settled), chooser.notes
+    if "time" in spec.guessed and "time" in roles.columns:
+        order = [chooser.find("--order", text) for text in reading.order if text != "input"]
+        if roles.columns["time"] in order[1:]:  # so it is only a part of the time
             del roles.columns["time"]
-    spec.notes += chooser.notes
-    _choose_extras(spec, sample, reading, chooser)
+    if "time" in roles.columns:
+        _choose_clock(spec, sample, scan)
+    choose_extras(spec, sample, chooser, scan, base)
     _check_rules(spec)
-    _describe(spec, sample)
-    spec.request = replace(request, wanted=_wanted(spec))
+    describe(spec, sample)
+    spec.request = replace(request, wanted=_wanted(spec, sample))
+    read_names = {want.name for want in spec.request.wanted or ()} | {sample.facts.get(Fact.OURS)}
+    spec.unread = tuple(name for name in sample.table.column_names if name not in read_names)
     return spec
 
 
-def widen_types(spec: BuildSpec, read: Reader) -> None:
-    """Settle the types of the columns that pass through on the whole input, not on its start."""
-    for job in read(spec.request):
-        _observe_types(spec, job())
+def _choose_clock(spec: BuildSpec, sample: Rows, scan: Scan) -> None:
+    roles, reading, zone = spec.roles, spec.reading, spec.spelling.zone
+    form = reading.time_format or (spec.layout.time_format if spec.layout else None)
+    optional = "time" not in reading.roles and not roles.by_point
+    if (clock := choose_clock(sample, roles, form, zone, scan, optional=optional)) is None:
+        del roles.columns["time"]
+        return
+    spec.clock, names = clock, roles.all_of("time")
+    if doubt := doubt_about_unit(sample, roles, clock):
+        if "time" in spec.guessed and not clock.format:
+            raise UsageError(f"{sample.files[0].name}: {doubt}")
+        spec.notes.append(doubt)
+    if "time" in spec.guessed and roles.by_point and not reading.timezone:
+        for name in sample.table.column_names:
+            if ZONE_NAME.search(simple(name)) and _moves_times(spec, sample, name):
+                spec.notes.append(
+                    f"Times were taken as UTC, but {name!r} seems to give their zone. If they are "
+                    f"local, pass {flag('time', *names, name)}."
+                )
 
 
-def _observe_types(spec: BuildSpec, rows: Rows) -> None:
-    for name, kind in spec.types.items():
-        values = rows.column(name)
-        values = parse_lists(values)[1] if name in spec.lists else values
-        if kind != pa.string():
-            spec.types[name] = widest(kind, narrow(values, spec.spelling_of(rows)).type)
+def _moves_times(spec: BuildSpec, sample: Rows, zone: str) -> bool:
+    """Whether the column `zone` holds zones or offsets that would change the times."""
+    names = (*spec.roles.all_of("time"), zone)
+    try:
+        clock = replace(spec.clock, parts=classify(sample, names, spec.clock.format))
+    except UsageError:
+        return False
+    plain = first_times(sample, spec.roles, spec.clock)[1]
+    zoned = first_times(sample, replace(spec.roles, several={"time": names}), clock)[1]
+    is_zone = clock.parts[-1] == ZONE or clock.parts[-1].startswith(OFFSET)
+    return is_zone and bool(np.any((plain != zoned) & (zoned != NO_TIME)))
 
 
 def _sample(read: Reader, request: Request) -> Rows:
@@ -90,6 +146,35 @@ def _sample(read: Reader, request: Request) -> Rows:
         first = first or (rows.bad[0] if rows.bad else None)
     nothing = "The input has no rows: its files are empty, or hold only headers or GPX waypoints."
     raise DataError(str(first) if first else nothing)
+
+
+def _with_late_keys(sample: Rows, read: Reader, request: Request) -> Rows | None:
+    """The first records with later ones, if only those have a named column or a position."""
+
+    def lacking(names: Sequence[str]) -> set[str]:
+        named = {simple(n) for n in request.named if not n.isdecimal() and n not in _NO_COLUMNS}
+        known = {*map(simple, names), *map(simple, sample.files[0].labels)}
+        has_position = named or any(stem_of(name) in _POSITION_NAMES for name in names)
+        return (named - known) | (set() if has_position else {""})
+
+    table = sample.table
+    if not lacking(table.column_names) or (
+        not request.named and any(map(holds_lists, map(sample.column, table.column_names)))
+    ):
+        return None
+    for rows in (job() for job in read(request)):
+        new = [name for name in rows.table.column_names if name not in table.column_names]
+        if lacking([*table.column_names, *new]) != lacking(table.column_names):
+            later = rows.table.filter(reduce(pc.or_, (rows.table[name].is_valid() for name in new)))
+            try:
+                table = pa.concat_tables([later, table], promote_options="default")
+            except pa.ArrowException:  # a key has changed its shape
+                table = later
+        if not lacking(table.column_names):
+            break
+    if table is sample.table:
+        return None
+    return replace(sample, table=table, numbers=np.arange(1, len(table) + 1), text=None)
 
 
 def _recognise(sample: Rows, reading: Reading) -> Layout | None:
@@ -109,7 +194,7 @@ def _recognise(sample: Rows, reading: Reading) -> Layout | None:
 
 def _has_decimal_commas(sample: Rows, roles: Roles) -> bool:
     """Whether some coordinate has a comma that cannot be one between thousands."""
-    columns = [sample.column(roles.columns[role]) for role in _COORDINATES if role in roles.columns]
+    columns = [sample.column(roles.columns[role]) for role in COORDINATES if role in roles.columns]
     pattern = r"\s*-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)\s*"
     return any(is_text(values.type) and matches(values, pattern).any() for values in columns)
 
@@ -122,54 +207,17 @@ def _choose_axes(
             raise UsageError(
                 "--axes is for a geometry column. Use --lon and --lat, or --x and --y."
             )
-        return "lonlat" if "lon" in roles.columns else "xy" if "x" in roles.columns else None, "any"
+        return "lonlat" if "lon" in roles.columns else "xy" if "x" in roles.columns else None, None
     if reading.axes:
-        return reading.axes, "any"
-    crs = sample.facts.get(Fact.CRS)
-    if crs and crs.startswith("other"):
+        return reading.axes, None
+    crs = sample.facts.get(Fact.CRS + roles.columns["geometry"], WGS84)
+    if kind_of_crs(crs) == "other":
         raise DataError(
-            f"{sample.files[0].name} has the CRS {crs.removeprefix('other ')}, which is neither "
-            "WGS84 nor known to be planar. Reproject it, or pass --axes lonlat or --axes xy to "
+            f"{sample.files[0].name} has the CRS {name_of_crs(crs)}, which is neither degrees from "
+            "Greenwich nor known to be planar. Reproject it, or pass --axes lonlat or --axes xy to "
             "take its coordinates as they are."
         )
-    return "xy" if crs else (layout and layout.axes) or "lonlat", crs
-
-
-def _choose_extras(spec: BuildSpec, sample: Rows, reading: Reading, chooser: Chooser) -> None:
-    """The columns that --keep, --where and --split-by read, and their types."""
-    roles = spec.roles
-    for text in reading.keep:
-        name = chooser.find("--keep", text)
-        spec.keep[name if text.isdecimal() else text] = name
-    if spec.splitting.column:
-        spec.split_column = chooser.find("--split-by column:", spec.splitting.column)
-    if (split := sample.facts.get(Fact.OURS)) is not None:
-        if split in chooser.names and not spec.splitting.given:
-            spec.split_column = split
-        taken = {*roles.columns.values(), split, "id", "entity_id", "time"}
-        spec.keep = spec.keep or {name: name for name in chooser.names if name not in taken}
-    if not roles.by_point:
-        candidates = {*roles.columns.values(), *spec.keep.values()}
-        spec.lists = {name for name in candidates if holds_lists(sample.column(name))}
-    for stored, name in spec.keep.items():
-        is_free = stored in _COORDINATES and stored not in (spec.axes or "")
-        per_point = roles.by_point or name in spec.lists
-        if stored in (*WELL_KNOWN, *ALIASES) and not (is_free and per_point):
-            raise UsageError(
-                f"--keep {stored}: a dataset reserves that name. Spell it another way, such as "
-                f"{stored.upper()}, which is then its name."
-            )
-        if stored.startswith("__") and not stored.endswith("__"):
-            raise UsageError(f"--keep {stored}: leave out the underscores at its start.")
-    passing = list(spec.keep.values())
-    if spec.cleaning.where is not None:
-        used = mentioned(spec.cleaning.where, chooser.names, roles.columns)
-        spec.where = Where(spec.cleaning.where, used, chooser.names)
-        parsed = {roles.columns.get(role) for role in _COORDINATES}
-        passing += [name for name in spec.where.columns if name not in parsed]
-    texts = set(map(simple, spec.layout.text if spec.layout else ()))
-    spec.types = {name: pa.string() if simple(name) in texts else pa.null() for name in passing}
-    _observe_types(spec, sample)
+    return "xy" if kind_of_crs(crs) == "planar" else (layout and layout.axes) or "lonlat", crs
 
 
 def _check_rules(spec: BuildSpec) -> None:
@@ -189,73 +237,32 @@ def _check_rules(spec: BuildSpec) -> None:
         raise UsageError(f"{flag} needs to know whose each trajectory is. Pass --entity.")
 
 
-def _want(name: str, kind: str, layout: Layout | None, *, optional: bool) -> Want:
+def _want(name: str, kind: str, layout: Layout | None, sample: Rows, *, optional: bool) -> Want:
     spellings = (text.split("|") for text in (layout.roles.values() if layout else ()))
     aliases = next((names for names in spellings if simple(name) in map(simple, names)), [])
-    return Want(name, kind, tuple(aliases), optional)  # type: ignore[arg-type]
+    of_file = name in FILE_COLUMNS and name not in sample.table.column_names
+    return Want(name, kind, tuple(aliases), optional, of_file)  # type: ignore[arg-type]
 
 
-def _wanted(spec: BuildSpec) -> tuple[Want, ...]:
-    columns = spec.roles.columns
-    kinds = dict.fromkeys([*spec.types, spec.roles.clock], "any") | {columns.get("time"): "time"}
-    for role in ("geometry", *_COORDINATES):
-        kinds.setdefault(columns.get(role), "number" if role in _COORDINATES else "any")
-    text = [*(columns.get(role) for role in ("id", "entity", "loc")), *spec.roles.key]
-    kinds |= dict.fromkeys([*text, spec.split_column], "text")
-    needed = {columns.get(role) for role in ("geometry", *_COORDINATES)}
+def _wanted(spec: BuildSpec, sample: Rows) -> tuple[Want, ...]:
+    roles, columns = spec.roles, spec.roles.columns
+    others = [*spec.types, *spec.keep.values(), *(spec.order or ()), *roles.all_of("time")[1:]]
+    kinds = dict.fromkeys([*others, *roles.hemispheres.values()], "any")
+    kinds |= dict.fromkeys(roles.all_of("time")[:1], "time")
+    for role in ("geometry", *COORDINATES):
+        if name := columns.get(role):
+            is_plain = role in COORDINATES and spec.thousands.get(name) != "."
+            kinds.setdefault(name, "number" if is_plain else "any")
+    text = [name for role in ("id", "entity", "loc") for name in roles.all_of(role)]
+    kinds |= dict.fromkeys([*text, *roles.key, *filter(None, [spec.split_column])], "text")
+    needed = {columns.get(role) for role in ("geometry", *COORDINATES)}
     return tuple(
-        _want(name, "any" if name in spec.lists else kind, spec.layout, optional=name not in needed)
+        _want(
+            name,
+            "any" if name in spec.lists else kind,
+            spec.layout,
+            sample,
+            optional=name not in needed,
+        )
         for name, kind in kinds.items()
-        if name is not None
     )
-
-
-def _describe(spec: BuildSpec, sample: Rows) -> None:
-    roles, columns = spec.roles, dict(spec.roles.columns)
-    if roles.clock:
-        columns["time"] += f",{roles.clock}"
-    order = ("id", "entity", "time", *_COORDINATES, "geometry", "loc")
-    flags = [f"--{role} {_shell(columns[role])}" for role in order if role in columns]
-    flags += [f"--keep {_shell(','.join(spec.keep))}"] * bool(spec.keep)
-    shape = f"a {'point' if roles.by_point else 'trajectory'} a row"
-    spec.decisions["Read as"] = f"{sample.facts.get(Fact.READ_AS)}; {shape}"
-    if spec.layout:
-        spec.decisions["Layout"] = spec.layout.name
-    spec.decisions["Columns"] = " ".join(flags)
-    if spec.axes == "xy":
-        crs = f" ({spec.crs.removeprefix('planar ')})" if spec.crs not in (None, "any") else ""
-        spec.decisions["Positions"] = f"planar x and y{crs}, not degrees"
-    elif spec.axes and "geometry" in columns:
-        spec.decisions["Positions"] = f"degrees, {spec.axes[:3]} before {spec.axes[3:]}"
-    spec.decisions["Times"] = "none; points keep their input order"
-    if "time" in columns:
-        spec.decisions["Times"] = _describe_times(spec, sample)
-    if "id" in columns and columns["id"] in sample.table.column_names:
-        ids = to_text(sample.column(columns["id"]))
-        if len(ruined := ids.filter(matches(ids, r"\d[.,]\d+E\+\d\d"))):
-            problem = f"ids such as {quote(ruined[0].as_py())} were rounded by a spreadsheet"
-            if roles.by_point:
-                raise DataError(
-                    f"{sample.files[0].name}, column {columns['id']!r}: {problem}, so different "
-                    "trajectories would be merged. Use the original file, or another --id."
-                )
-            spec.notes.append(f"The {problem}. The original file has the true ones.")
-
-
-def _describe_times(spec: BuildSpec, sample: Rows) -> str:
-    written, times = times_of(sample, spec.roles, spec.clock)
-    known = np.flatnonzero(times > np.iinfo(np.int64).min)
-    text = f"in {spec.clock.zone} unless they name a zone"
-    if len(known):
-        shown = str(np.datetime64(int(times[known[0]]), "us")).removesuffix(".000000")
-        first = quote(to_text(written[known[0] :][:1])[0].as_py())
-        text = f"{first} is {shown.replace('T', ' ')} UTC"
-        text += f"; local times are in {spec.clock.zone}" * (spec.clock.zone != "UTC")
-    if not spec.roles.by_point and spec.roles.columns["time"] not in spec.lists:
-        interval = spec.layout and spec.layout.interval
-        text += f"; then a point every {interval} s" if interval else "; kept as start_time"
-    return text
-
-
-def _shell(name: str) -> str:
-    return name if re.fullmatch(r"[\w.,:-]+", name) else repr(name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -57,10 +58,17 @@ def possible_ids(sample: Rows, names: list[str], scan: Scan) -> list[str]:
     return varying
 
 
-def has_one_entity(sample: Rows, id: str, entity: str) -> bool:
-    """Whether the rows that share a value of the column `id` share their `entity` too."""
-    ids, entities = (to_text(sample.column(name)) for name in (id, entity))
-    pairs = pa.table({"id": ids, "entity": entities}).drop_null()
+def named_like_ids(sample: Rows, names: list[str]) -> list[str]:
+    """Those of the columns whose names end in "id", and whose values repeat."""
+    names = [name for name in names if re.search("(?<!val)(?<!gr)id$", simple(name))]
+    return [name for name in names if not _is_unique(to_text(sample.column(name)))]
+
+
+def has_one_entity(sample: Rows, ids: Sequence[str], entity: str) -> bool:
+    """Whether the rows that share their values of the columns `ids` share their `entity` too."""
+    parts = (to_text(sample.column(name)) for name in ids)
+    joined, entities = pc.binary_join_element_wise(*parts, "\0"), to_text(sample.column(entity))
+    pairs = pa.table({"id": joined, "entity": entities}).drop_null()
     return _is_unique(pairs.group_by(["id", "entity"], use_threads=False).aggregate([])["id"])
 
 

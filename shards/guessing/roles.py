@@ -1,48 +1,62 @@
 """Which column is the id, the time, the position. Where a guess could be wrong, this stops."""
 
 import difflib
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.guessing.ids import has_one_entity, possible_ids, unique_columns
+from trajfeed.shards.guessing.describe import flag
+from trajfeed.shards.guessing.ids import (
+    has_one_entity,
+    named_like_ids,
+    possible_ids,
+    unique_columns,
+)
+from trajfeed.shards.guessing.positions import (
+    coordinate_pairs,
+    hemisphere_columns,
+    holds_bare_lists,
+    no_position,
+    pair_flags,
+    pair_spelling,
+    seldom_changes,
+)
 from trajfeed.shards.guessing.settings import Reading
-from trajfeed.shards.sources.layouts import LAYOUTS, Layout
+from trajfeed.shards.guessing.spec import Roles
+from trajfeed.shards.guessing.time_columns import choose_time
+from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.names import KNOWN, NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
-from trajfeed.shards.sources.rows import FILE_COLUMN, Fact, Rows, Scan, Want, list_names, simple
+from trajfeed.shards.sources.rows import (
+    FILE_COLUMN,
+    FILE_COLUMNS,
+    Fact,
+    Rows,
+    Scan,
+    Want,
+    list_names,
+    quote,
+    simple,
+)
 from trajfeed.shards.sources.values.geometry import parse_geometry
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
 from trajfeed.shards.sources.values.numbers import (
-    NUMBER,
     is_number,
-    matches,
-    to_text,
-    without_blanks,
 )
 
-_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
-_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm]|Z)?"
-_STAMP = rf"{_DATE}([T ].*)?|.*[A-Za-z]{{3}}.* \d\d?:\d\d.*|\d\d?[- ][A-Za-z]{{3}}[- ]\d{{4}}"
-_UNIX = r"\d{9,}(\.\d+)?"
-_UNIX_NOW = r"1[2-9]\d{8}(\d{3})?(\.\d+)?"
-_TIMELY = r"time|(?<!up)date|^frame|^elapsed|^sec(ond)?s?$"
 _MOST_TRIED = 500
 _POSITIONS = ("lon", "lat", "x", "y", "geometry")
 
 
-@dataclass
-class Roles:
-    """The input's columns, by the flag that would name each."""
+class UnclearIdError(UsageError):
+    """No column is clearly the id. Those in `choices` could be, and are yet to be tried."""
 
-    columns: dict[str, str] = field(default_factory=dict)
-    clock: str | None = None  # the time of day, where "time" holds only the date
-    by_point: bool = True  # a row is a point, not a trajectory
-    key: tuple[str, ...] = ()  # the columns that tell one trajectory's points from another's
+    def __init__(self, message: str, choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.choices = choices
 
 
 class Chooser:
@@ -55,6 +69,7 @@ class Chooser:
         self.names = list(dict.fromkeys([*self._own, *sample.files[0].labels]))
         self._timeless = reading.roles.get("time") == "none" and "none" not in self.names
         self.notes: list[str] = []  # for the report
+        self.settled: set[str] = set()  # the roles that needed no guess
         self._roles = Roles()
         self._columns = self._roles.columns
 
@@ -65,7 +80,7 @@ class Chooser:
             return self.names[place]
         if text.isdecimal() and 1 <= int(text) <= len(self._own):
             return str(self._own[int(text) - 1])
-        if text == FILE_COLUMN:
+        if text in FILE_COLUMNS:
             return text
         close = difflib.get_close_matches(text, self.names, 1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -81,6 +96,11 @@ class Chooser:
             self._adopt_ours()
         elif self._layout:
             self._adopt_layout(self._layout)
+        if (declared := self._sample.facts.get(Fact.ID)) in self.names:
+            self._columns.setdefault("id", str(declared))
+        self.settled = {*self._columns, *self._reading.roles}
+        if self._layout and "entity" in self._layout.roles:
+            self.settled.add("id")
         self._choose_position()
         if Fact.OURS not in self._sample.facts:
             self._choose_time()
@@ -88,12 +108,17 @@ class Chooser:
         return self._roles
 
     def _assign(self, role: str, text: str, find: Callable[[str], str]) -> None:
-        if role == "time" and self._timeless:
-            return
-        if role == "time" and "," in text and text not in self.names:
-            text, _, clock = text.partition(",")
-            self._roles.clock = find(clock)
-        self._columns[role] = find(text)
+        if not (role == "time" and self._timeless):
+            is_several = role in ("id", "time") and text not in self.names
+            self._set(
+                role, [find(part.strip()) for part in (text.split(",") if is_several else [text])]
+            )
+
+    def _set(self, role: str, names: Sequence[str]) -> None:
+        if names:
+            self._columns[role] = names[-1 if role == "id" else 0]
+        if len(names) > 1:
+            self._roles.several[role] = tuple(names)
 
     def _adopt_ours(self) -> None:
         planar = "lon" not in self.names or "x" in self._columns
@@ -117,6 +142,8 @@ class Chooser:
         given = self._columns.keys() & set(_POSITIONS)
         for role, text in layout.roles.items():
             replaced = role in _POSITIONS and not given <= layout.roles.keys()
+            if role == "entity" and role in self._columns and layout.ids_per_file:
+                role = "id"  # the layout's entity is also its id, which stays
             if role in self._columns or replaced:
                 continue
             if f"<{text}>" in (layout.path or "") and text not in self.names:  # a renamed file
@@ -125,14 +152,14 @@ class Chooser:
                 self._assign(role, text, partial(find, role))
 
     def _free(self, words: frozenset[str]) -> list[str]:
-        taken = {*self._columns.values(), self._roles.clock}
+        taken = self._roles.taken
         return [name for name in self.names if stem_of(name) in words and name not in taken]
 
     def _settle(self, role: str, candidates: list[str]) -> None:
         if role not in self._columns and len(candidates) > 1:
             raise UsageError(
                 f"{self._file}: several columns could be the {role}: {list_names(candidates)}. "
-                f"Choose one, as in --{role} {candidates[0]}."
+                f"Choose one, as in {flag(role, candidates[0])}."
             )
         if candidates:
             self._columns.setdefault(role, candidates[0])
@@ -154,39 +181,74 @@ class Chooser:
                     if role not in columns:
                         raise UsageError(f"--{partner} needs --{role} too.")
         if not columns.keys() & set(_POSITIONS) and Fact.NO_HEADER not in self._sample.facts:
-            self._settle("geometry", [n for n in self._free_names() if self._is_geometry(n)])
+            shapes = [name for name in self._free_names() if self._is_geometry(name)]
+            pairs = [
+                n
+                for n in self._free(NAMES["geometry"])
+                if pair_spelling(self._sample.column(n), named=False)
+            ]
+            self._settle("geometry", shapes or pairs * ("loc" not in columns))
+        if "geometry" in columns:
+            self._respell_pairs(columns["geometry"])
+        self._roles.hemispheres = hemisphere_columns(self._sample, columns)
         placed = [columns[role] for role in _POSITIONS if role in columns]
         locations = self._free(NAMES["loc"])
         if not placed and not self._free(NAMES["lon"] | NAMES["lat"] | NAMES["x"] | NAMES["y"]):
             sequences = [name for name in self._free(frozenset(["seq"])) if self._is_list(name)]
-            self._settle("loc", locations or sequences or self._free(PLACE_IDS))
+            places = locations or sequences or self._free(PLACE_IDS)
+            if "loc" in columns or not (placed := self._adopt_other_pair(places)):
+                self._settle("loc", places)
         if not placed and "loc" not in columns:
-            raise self._no_position()
+            raise no_position(self._sample, self.names)
+        if not placed and holds_bare_lists(self._sample, columns["loc"], self._roles.all_of("id")):
+            self._respell(columns["loc"], "bare list")
         first = (placed or [columns["loc"]])[0]
         lists = self._has_lines(first) if "geometry" in columns else self._is_list(first)
         self._roles.by_point = not lists
         if placed and len(locations) == 1 and self._is_list(locations[0]) == lists:
             self._settle("loc", locations)
 
+    def _adopt_other_pair(self, places: list[str]) -> list[str]:
+        """Coordinates such as Local_X and Local_Y, unless the `places` are a sequence of visits."""
+        if not (pairs := coordinate_pairs(self._sample, self._free_names())):
+            return []
+        if places and not seldom_changes(self._sample.column(places[0])):
+            if not self._is_list(places[0]):
+                self.notes.append(f"No coordinates were read. For those, pass {pair_flags(pairs)}.")
+            return []
+        if len(pairs) > 1:
+            raise UsageError(
+                f"{self._file} has {len(pairs)} pairs of coordinates. Choose one: "
+                f"{pair_flags(pairs)}."
+            )
+        if places:
+            raise UsageError(
+                f"{self._file}: {places[0]!r} seldom changes, so it may be a site's name and not "
+                f"the position. For the coordinates, pass {pair_flags(pairs)}."
+            )
+        self._columns |= pairs[0]
+        return list(pairs[0].values())
+
+    def _respell_pairs(self, name: str) -> None:
+        spelling = pair_spelling(self._sample.column(name), named="geometry" in self.settled)
+        if spelling == "bare" and not self._reading.axes:
+            example = quote(self._sample.column(name).drop_null()[0].as_py())
+            raise UsageError(
+                f"{self._file}, column {name!r}: nothing says which number comes first in "
+                f"{example}. Pass --axes latlon, --axes lonlat or --axes xy."
+            )
+        if spelling:
+            self._respell(name, "pair")
+
+    def _respell(self, name: str, kind: Literal["pair", "bare list"]) -> None:
+        self._roles.respelled[name] = kind
+        self._sample = self._roles.respell(self._sample)
+
     def _free_names(self) -> list[str]:
         """The columns without a role. Of very many, only the first are judged by their values."""
         names = [n for i, n in enumerate(self.names) if i < _MOST_TRIED or stem_of(n) in KNOWN]
-        return [name for name in names if name not in self._columns.values()]
-
-    def _no_position(self) -> UsageError:
-        flags = "--lon and --lat, --x and --y, --geometry or --loc"
-        if Fact.NO_HEADER not in self._sample.facts:
-            return UsageError(
-                f"{self._file}: no position was found among the columns {list_names(self.names)}. "
-                f"Name it with {flags}."
-            )
-        fitting = [name for name, row in LAYOUTS.items() if len(row.columns) == len(self._own)]
-        layouts = f", or pass --layout if it is {' or '.join(fitting)}" if fitting else ""
-        first = list_names([str(self._sample.column(name)[0]) for name in self._own])
-        return UsageError(
-            f"{self._file} has no header, and its first row is {first}. Name the columns by "
-            f"number, from 1, with --id, --time and {flags}{layouts}."
-        )
+        taken = self._roles.taken
+        return [name for name in names if name not in taken]
 
     def _is_list(self, name: str) -> bool:
         return holds_lists(self._sample.column(name))
@@ -205,42 +267,10 @@ class Chooser:
         shapes = parse_geometry(self._sample.column(name), any_srid=True)
         return shapes.lines > 0 or not len(shapes.rows)
 
-    def _mostly(self, name: str, pattern: str) -> bool:
-        values = self._sample.column(name)[:200]
-        text = without_blanks(to_text(parse_lists(values)[1] if self._is_list(name) else values))
-        return bool(2 * matches(text, pattern).sum() > len(text) - text.null_count)
-
-    def _is_date(self, name: str) -> bool:
-        # pandas keeps a date as its midnight.
-        is_typed = simple(name) == "date" and pa.types.is_timestamp(self._sample.column(name).type)
-        return self._mostly(name, _DATE + r" 00:00:00[.0]*" * is_typed)
-
     def _choose_time(self) -> None:
-        if "time" in self._columns or self._timeless:
-            return
-        lists = not self._roles.by_point
-        free = [name for name in self._free_names() if self._is_list(name) == lists]
-        stamps = [name for name in free if self._mostly(name, _STAMP)]
-        timely = [name for name in free if re.search(_TIMELY, simple(name))]
-        named = [name for name in free if stem_of(name) in NAMES["time"]]
-        for name in timely:
-            if name not in named and (name in stamps or self._mostly(name, f"{_UNIX}|{_CLOCK}")):
-                named.append(name)
-        others = [name for name in free if stem_of(name) not in KNOWN and name[-2:].lower() != "id"]
-        dates = [name for name in named or stamps if self._is_date(name)]
-        clocks = [name for name in free if self._mostly(name, _CLOCK)]
-        rest = [name for name in named or stamps if name not in dates + clocks]
-        if len(dates) == len(clocks) == 1 and not rest:
-            self._settle("time", dates)
-            self._roles.clock = clocks[0]
-        elif named or stamps:  # a whole time outranks a column that only repeats its date
-            is_whole = any(name in stamps or self._mostly(name, _UNIX) for name in rest)
-            self._settle("time", rest if is_whole else named or stamps)
-        elif unsure := [n for n in others if self._mostly(n, NUMBER if n in timely else _UNIX_NOW)]:
-            raise UsageError(
-                f"{self._file}: {list_names(unsure)} may or may not be the time. Pass --time "
-                f"{unsure[0]}, with its unit in --time-format, or --time none to keep input order."
-            )
+        if "time" not in self._columns and not self._timeless:
+            free = self._free_names()
+            self._set("time", choose_time(self._sample, free, self._roles.by_point, self.notes))
 
     def _choose_row_ids(self) -> None:
         def scalars(words: frozenset[str]) -> list[str]:
@@ -262,18 +292,19 @@ class Chooser:
     def _choose_point_ids(self) -> None:
         columns = self._columns
         trips, entities = self._free(NAMES["id"]), self._free(NAMES["entity"])
-        key = [columns[role] for role in ("entity", "id") if role in columns]
+        ids = self._roles.all_of("id")
+        key = [*self._roles.all_of("entity"), *ids]
         if "id" in self._reading.roles and "entity" not in self._reading.roles:
-            key = [columns["id"]]
+            key = list(ids)
         if not key and self._own[:2] in (["trajectory", "id"], ["trajectory", "entity_id"]):
             key = ["trajectory"]  # as `export` writes it
             columns |= {r: n for r, n in (("id", "id"), ("entity", "entity_id")) if n in self._own}
         elif "id" not in columns and not self._layout:
             key += self._guess_ids(trips, [] if key else entities)
         elif "entity" not in columns and "id" in columns:
-            if stem_of(columns["id"]) in NAMES["entity"]:
-                columns["entity"] = columns["id"]
-            elif len(entities) == 1 and has_one_entity(self._sample, columns["id"], entities[0]):
+            if owners := [name for name in ids if stem_of(name) in NAMES["entity"]]:
+                columns["entity"] = owners[0]
+            elif len(entities) == 1 and has_one_entity(self._sample, ids, entities[0]):
                 columns["entity"] = entities[0]
             elif len(entities) == 1:
                 self.notes.append(
@@ -312,12 +343,10 @@ class Chooser:
         elif "entity" not in columns:
             others = possible_ids(self._sample, self._free_names(), self._scan)
             if others or unique:
+                others = named_like_ids(self._sample, self._free_names()) or others
                 choices = f" It could be {list_names(others)}." if others else ""
-                raise UsageError(
-                    f"{self._file}: no column is clearly the trajectory id.{_not_ids(unique)}"
-                    f"{choices} Name it with --id, or pass --id {FILE_COLUMN} for one trajectory "
-                    "a file."
-                )
+                message = f"{self._file}: no column is clearly the trajectory id.{_not_ids(unique)}"
+                raise UnclearIdError(message + choices, others)
             columns["id"] = FILE_COLUMN
             return [FILE_COLUMN]
         return found

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.sources.layouts import LAYOUTS
 from trajfeed.shards.sources.values.times import check_format
+from trajfeed.shards.sources.values.zones import find_zone
 from trajfeed.shards.units import whole_number
 
 _SECONDS = {"s": 1, "sec": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -33,6 +31,9 @@ class Reading:
     axes: str | None = None
     separator: str | None = None
     encoding: str | None = None
+    order: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # each CODE or COLUMN=CODE
+    has_scenes: bool = False  # whether a layout whose files are scenes is to store them
 
     def __post_init__(self) -> None:
         roles = self.roles
@@ -48,7 +49,7 @@ class Reading:
         if self.timezone is not None:
             self.timezone = _zone(str(self.timezone))
         if self.separator is not None:
-            self.separator = _SEPARATORS.get(self.separator, self.separator)
+            self.separator = _separator(self.separator)
             if len(self.separator.encode()) != 1 or self.separator in '"\r\n\0':
                 raise UsageError(f"--separator {self.separator!r} must be one character, or tab.")
         try:
@@ -113,7 +114,10 @@ class Cleaning:
 class Splitting:
     """`shares` maps each split to a fraction or a count, or to None for the rest."""
 
-    def __init__(self, split: str | Mapping[str, Any] | None, by: str | None) -> None:
+    def __init__(
+        self, split: str | Mapping[str, Any] | None, by: str | None, merge: bool = False
+    ) -> None:
+        self.merge = merge
         self.given = split is not None or by is not None
         self.column = by.removeprefix("column:") if by and by.startswith("column:") else None
         self.by = "column" if self.column else by or "random"
@@ -171,6 +175,15 @@ def _shares(split: str | Mapping[str, Any]) -> dict[str, float | None]:
     return shares
 
 
+def _separator(text: str) -> str:
+    """The character that `text` stands for, as "tab", "\\x01", "\\001" and "^A" do."""
+    if code := re.fullmatch(r"\\(?:x|u00)([0-7][0-9a-fA-F])|\\([01][0-7]{2})|\^([A-Z])", text):
+        return chr(
+            int(code[1], 16) if code[1] else int(code[2], 8) if code[2] else ord(code[3]) - 64
+        )
+    return _SEPARATORS.get(text, text)
+
+
 def _speed(value: object) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise UsageError(f"--max-speed must be m/s above 0, not {value!r}.")
@@ -191,13 +204,11 @@ def _zone(name: str) -> str:
     zone = "UTC" if name.upper() in ("UTC", "Z", "GMT") else name
     if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?", zone):
         zone = f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-    try:
-        pc.assume_timezone(pa.array([0], pa.timestamp("s")), zone, ambiguous="earliest")
-    except pa.ArrowException:
+    if find_zone(zone) is None:
         raise UsageError(
             f"--timezone {name!r} is not known. Use a name such as Asia/Shanghai, or +08:00."
-        ) from None
-    return zone
+        )
+    return str(getattr(find_zone(zone), "key", zone))
 
 
 def _one_of(flag: str, value: str | None, choices: Sequence[str] | Mapping[str, Any]) -> None:

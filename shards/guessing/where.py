@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.sources.rows import FILE_COLUMN, list_names, simple
+from trajfeed.shards.sources.rows import FILE_COLUMN, PATH_COLUMN, list_names, simple
 from trajfeed.shards.sources.values.numbers import to_text
 
 _MOST_READINGS = 64
@@ -23,7 +23,12 @@ def mentioned(
 
     A column also answers to its role, such as `lat`, unless another column has that name.
     """
-    by_word = {FILE_COLUMN: FILE_COLUMN, "entityid": roles.get("entity"), **roles}
+    by_word = {
+        FILE_COLUMN: FILE_COLUMN,
+        PATH_COLUMN: PATH_COLUMN,
+        "entityid": roles.get("entity"),
+        **roles,
+    }
     by_word |= {simple(name): name for name in names}
     columns: dict[str, list[str]] = {}
     for quoted, bare in re.findall(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|([^\W\d]\w*)""", condition):

@@ -1,32 +1,32 @@
 """One input file, wherever it lies and however it is compressed."""
 
-import bz2
 import gzip
 import io
 import lzma
 import posixpath
+import re
 import threading
 import zipfile
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from itertools import groupby
+from typing import IO, Any, cast
 
+import fsspec.compression
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError, StorageError, TrajfeedError
+from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.location import Location
 
-COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz")
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
-    b"BZh9": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
+COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz", ".lz4")
+# fsspec and Arrow go by the suffix, which a browser or a server often leaves wrong.
+_SIGNATURES = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9])|(?P<xz>\xfd7zXZ)|(?P<lz4>\x04\x22\x4d\x18)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _VAGUE = (OSError, gzip.BadGzipFile)  # without an errno, what libraries raise for bad bytes
 _SMALL, _AHEAD = 2_000_000, 16
@@ -73,6 +73,10 @@ class File:
     span: tuple[int, int] | None = None  # only the lines that begin within these bytes
     is_dataset: bool = False
     data: bytes | None = field(default=None, repr=False)  # if it was fetched ahead
+    relative: str = ""  # the path from the folder that all inputs share
+    guessed: set[str] = field(
+        default_factory=set, compare=False
+    )  # encodings, as reading finds them
 
     @property
     def plain_path(self) -> str:
@@ -102,11 +106,7 @@ class File:
                 stream: Any = stack.enter_context(raw)
                 if not hasattr(stream, "peek"):
                     stream = io.BufferedReader(_Unbuffered(stream))
-                magic = stream.peek(6)[:6]
-                for start, decompress in _DECOMPRESSORS.items():
-                    if magic.startswith(start):
-                        stream = stack.enter_context(decompress(stream))
-                yield stream
+                yield stack.enter_context(decompressed(stream))
         except TrajfeedError:
             raise
         except Exception as error:
@@ -124,8 +124,21 @@ class File:
         return error
 
 
+def decompressed(stream: Any) -> IO[bytes]:
+    """What a stream that can `peek` holds: itself, unless it is compressed."""
+    match = _SIGNATURES.match(stream.peek(6))
+    if match and match.lastgroup in ("zstd", "lz4"):  # for which fsspec needs more packages
+        stream = io.BufferedReader(pa.CompressedInputStream(stream, match.lastgroup))
+    elif match:
+        stream = fsspec.compression.compr[match.lastgroup](stream, mode="rb")
+    return cast(IO[bytes], stream)
+
+
 def fetch_ahead(files: Iterable[File]) -> Iterator[File]:
     """The same files. Small remote ones are fetched several at a time, to hide their latency."""
+
+    def is_small(file: File) -> bool:
+        return not (file.location.is_local or file.archive or file.span) and 0 < file.size <= _SMALL
 
     def fetched(file: File) -> File:
         try:
@@ -133,17 +146,9 @@ def fetch_ahead(files: Iterable[File]) -> Iterator[File]:
         except Exception as error:
             raise file.failure(error) from None
 
-    waiting: deque[Future[File]] = deque()
-    with ThreadPoolExecutor(_AHEAD, "trajfeed-fetch") as pool:
-        for file in files:
-            is_whole = not (file.location.is_local or file.archive or file.span)
-            if is_small := is_whole and 0 < file.size <= _SMALL:
-                waiting.append(pool.submit(fetched, file))
-            while len(waiting) > is_small * _AHEAD:
-                yield waiting.popleft().result()
-            if not is_small:
-                yield file
-        yield from (future.result() for future in waiting)
+    for small, run in groupby(files, is_small):
+        alike = list(run)
+        yield from read_ahead(fetched, alike, _AHEAD) if small else alike
 
 
 class _Unbuffered(io.RawIOBase):

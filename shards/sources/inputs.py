@@ -2,23 +2,22 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.kinds import kind_of, read_files
 from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.listing import list_files
-from trajfeed.shards.sources.names import NAMES, stem_of
-from trajfeed.shards.sources.readers.columnar import read_memory
+from trajfeed.shards.sources.other_formats import name_format
+from trajfeed.shards.sources.readers import frames
 from trajfeed.shards.sources.rows import Job, Request
-from trajfeed.shards.sources.text import wide_encoding
+from trajfeed.shards.sources.text import is_wide
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.retry import Retry
 from trajfeed.shards.units import format_size
 
 _COMPRESSION = 4  # about how much text shrinks
@@ -29,11 +28,12 @@ class Inputs:
     files: list[File]
     layout: Layout | None
     passed_over: list[str]
-    table: pa.Table | None = None
+    frame: frames.Frame | None = None
+    is_one_file: bool = False  # which the user named, as opposed to what a folder or a glob held
 
     def read(self, request: Request) -> Iterator[Job]:
-        if self.table is not None:
-            return read_memory(self.table, self.files[0], request)
+        if self.frame is not None:
+            return frames.read(self.frame, self.files[0], request)
         return read_files(self.files, request)
 
     @property
@@ -46,13 +46,14 @@ class Inputs:
         is_known = done and first.plain_path == first.path
         return (min(done, self.size), self.size) if is_known else (rows, None)
 
-    def share_out(self, request: Request, size: int) -> list["Inputs"]:
-        """The files, in order, in shares of about `size` bytes. Large plain text is divided too."""
+    def share_out(self, request: Request, size: int, whole: Collection[str] = ()) -> list["Inputs"]:
+        """The files, in order, in shares of about `size` bytes. Large plain text is divided too,
+        but not the files named in `whole`."""
         shares: list[list[File]] = []
         room = 0
         for file in self.files:
             pieces = [file]
-            if file.size > size and not request.encoding and _is_divisible(file):
+            if file.size > size and file.name not in whole and _is_divisible(file, request):
                 spans = (
                     (start, min(start + size, file.size)) for start in range(0, file.size, size)
                 )
@@ -65,16 +66,28 @@ class Inputs:
                 room -= piece.size * (1 if piece.plain_path == piece.path else _COMPRESSION)
         return [Inputs(files, self.layout, []) for files in shares]
 
+    def name_other_format(self, failure: str) -> str | None:
+        """A better message, if `failure` begins with a file of a format that is not read."""
+        blamed = (f for f in self.files if re.match(re.escape(f.name) + "[ ,:]", failure))
+        file = None if self.frame else next(blamed, None)
+        return name_format(file) if file and not file.is_dataset else None
+
     def describe(self) -> str:
         first, others = self.files[0], len(self.files) - 1
         text = first.name + f" and {others:,} more file{'s' * (others > 1)}" * bool(others)
         return f"{text} ({format_size(self.size)})" if self.size else text
 
 
-def find_inputs(inputs: Any, layout: Layout | None, options: Mapping[str, Any] | None) -> Inputs:
-    if hasattr(inputs, "__arrow_c_stream__") or hasattr(inputs, "to_records"):
-        table = _to_arrow(inputs)
-        return Inputs([File(Location("."), "table", "the table", table.nbytes)], layout, [], table)
+def find_inputs(
+    inputs: Any,
+    layout: Layout | None,
+    options: Mapping[str, Any] | None,
+    retry: Retry | None = None,
+) -> Inputs:
+    if frames.is_frame(inputs):
+        frame = frames.as_frame(inputs)
+        file = File(Location("."), "table", "the table", frame.table.nbytes, relative="table")
+        return Inputs([file], layout, [], frame, is_one_file=True)
     many = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
     urls = list(inputs) if many else [inputs]
     if not urls or not all(isinstance(url, str | os.PathLike) for url in urls):
@@ -82,54 +95,20 @@ def find_inputs(inputs: Any, layout: Layout | None, options: Mapping[str, Any] |
             "build takes paths or URLs, or one pandas, Polars or Arrow table. To store Trajectory "
             "objects, use write."
         )
-    files, passed_over, layout = list_files([os.fspath(url) for url in urls], layout, options)
-    return Inputs(files, layout, passed_over)
+    files, passed_over, layout = list_files(
+        [os.fspath(url) for url in urls], layout, options, retry
+    )
+    is_one_file = len(files) == 1 and files[0].name == files[0].location.name
+    return Inputs(files, layout, passed_over, is_one_file=is_one_file)
 
 
-def _is_divisible(file: File) -> bool:
+def _is_divisible(file: File, request: Request) -> bool:
     """Whether a row can be taken to begin after any line feed."""
-    if file.archive or file.plain_path != file.path or not kind_of(file).by_lines:
+    if file.archive or file.plain_path != file.path or request.encoding:
+        return False
+    if not kind_of(file, request.layout).by_lines:
         return False
     with file.open() as stream:
         head = stream.read(1 << 20)
         is_plain = isinstance(stream, io.BufferedReader) and stream.seekable()
-    lines = head.split(b"\n")[:-1]
-    has_breaks_in_quotes = any(line.count(b'"') % 2 for line in lines)
-    return is_plain and bool(lines) and not wide_encoding(head) and not has_breaks_in_quotes
-
-
-def _to_arrow(frame: Any) -> pa.Table:
-    if not hasattr(frame, "to_records"):
-        try:
-            return pa.table(frame)
-        except pa.ArrowInvalid as error:
-            raise UsageError(f"build takes a whole table, and this is not one: {error}") from None
-    named = any(name is not None and name not in frame.columns for name in frame.index.names)
-    is_time = frame.index.name is None and frame.index.dtype.kind in "mM"
-    if is_time and not any(stem_of(str(name)) in NAMES["time"] for name in frame.columns):
-        frame, named = frame.rename_axis("time"), True
-    frame = frame.reset_index() if named else frame
-    columns = []
-    for name, values in frame.items():
-        try:
-            if str(values.dtype) == "geometry":  # GeoPandas
-                _check_crs(name, values.crs)
-                values = values.to_wkb()
-            elif str(values.dtype).startswith("period"):
-                values = values.dt.start_time
-            elif values.dtype == object and any(
-                getattr(v, "ndim", 0) == 2 for v in values.head(99)
-            ):
-                values = values.map(lambda pairs: np.asarray(pairs).tolist(), na_action="ignore")
-            columns.append(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # numbers among text, as read_csv leaves them
-            columns.append(pa.array(values.map(str, na_action="ignore"), from_pandas=True))
-    return pa.Table.from_arrays(columns, [str(name) for name in frame.columns])
-
-
-def _check_crs(name: object, crs: Any) -> None:
-    if crs is not None and not crs.equals("OGC:CRS84", ignore_axis_order=True):
-        raise DataError(
-            f"Column {name!r} has the CRS {crs.name}. Convert it with to_crs(4326), or save the "
-            "table as GeoParquet to build it as planar."
-        )
+    return is_plain and b"\n" in head and not is_wide(head)

@@ -7,12 +7,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trajfeed.shards.sources.files import File, fetch_ahead
+from trajfeed.shards.sources.layouts import Layout
 from trajfeed.shards.sources.readers import (
     columnar,
     delimited,
+    gis,
     gpx,
     json_document,
     json_lines,
+    sequences,
     stored,
     webdataset,
 )
@@ -35,15 +38,21 @@ KINDS = (
     Kind(columnar.read_parquet, (".parquet", ".geoparquet", ".pq", ".parq"), (b"PAR1",)),
     Kind(columnar.read_arrow, (".arrow", ".feather", ".ipc", ".arrows"), (b"ARROW1", b"\xff" * 4)),
     Kind(webdataset.read, (".tar", ".tgz")),
+    Kind(gis.read, tuple(gis.FORMATS)),
 )
 
 SUFFIXES = {suffix: kind for kind in KINDS for suffix in kind.suffixes}
 _STORED, _JSON, _JSON_LINES = Kind(stored.read, ()), SUFFIXES[".json"], SUFFIXES[".jsonl"]
 
 
-def kind_of(file: File) -> Kind:
+_OF_LAYOUTS = {"tokens": Kind(sequences.read_tokens, ()), "didi": Kind(sequences.read_triples, ())}
+
+
+def kind_of(file: File, layout: Layout | None) -> Kind:
     if file.is_dataset:
         return _STORED
+    if layout and layout.name in _OF_LAYOUTS:
+        return _OF_LAYOUTS[layout.name]
     kind = SUFFIXES.get(file.suffix)
     if kind is None:
         with file.open() as stream:
@@ -61,5 +70,7 @@ def kind_of(file: File) -> Kind:
 
 def read_files(files: Sequence[File], request: Request) -> Iterator[Job]:
     """The jobs that parse `files`, in order."""
-    for kind, run in itertools.groupby(fetch_ahead(files), kind_of):
+    for kind, run in itertools.groupby(
+        fetch_ahead(files), lambda file: kind_of(file, request.layout)
+    ):
         yield from kind.read(run, request)

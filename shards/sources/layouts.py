@@ -1,4 +1,4 @@
-"""The public datasets that are known by name. A layout is a row of settings, never a parser."""
+"""The public datasets that are known by name. A layout is a row of settings."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class Layout:
     interval: int | None = None  # seconds between the points of a row that has only a start time
     axes: str | None = None
     unknown: Mapping[str, float] = field(default_factory=dict)  # all of these mean "no position"
-    ids_per_file: bool = False  # the same id in another file is another trajectory
+    ids_per_file: bool = False  # each file is a `scene`, with ids of its own
     float_ids: bool = False  # 1.0 is the id 1
     text: tuple[str, ...] = ()  # columns that are text, though they look like numbers or gaps
 
@@ -148,6 +148,15 @@ _ROWS = (
         ids_per_file=True,
         float_ids=True,
     ),
+    Layout(
+        "didi",
+        {"id": "order", "entity": "driver", "time": "time", "lon": "lon", "lat": "lat"},
+        ("order", "driver", "track"),
+        first_row=rf'\w+,\w+,"\[{_NUMBER} {_NUMBER} \d{{10}}[,\]]',
+    ),
+    Layout("tokens", {"loc": "tokens"}),
 )
+
+SCENE = "scene"
 
 LAYOUTS = {layout.name: layout for layout in _ROWS}

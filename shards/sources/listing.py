@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,28 +13,47 @@ from trajfeed.shards.catalog.versions import is_dataset
 from trajfeed.shards.errors import DataError, NotFoundError, StorageError, TrajfeedError
 from trajfeed.shards.sources.files import Archive, File
 from trajfeed.shards.sources.kinds import SUFFIXES
-from trajfeed.shards.sources.layouts import LAYOUTS, Layout
+from trajfeed.shards.sources.layouts import LAYOUTS, SCENE, Layout
+from trajfeed.shards.sources.other_formats import name_format
+from trajfeed.shards.sources.readers import gis
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.retry import Retry
 
-_PROSE = re.compile(r"(readme|licen[cs]e|changelog|citation|copying)\b", re.IGNORECASE)
+_PROSE = re.compile(
+    r"(?i)(readme|licen[cs]e|changelog|citation|copying)\b|(.*[\W_])?read[ _-]?me[^.]*(\.txt)?$"
+)
+_HUGGING_FACE = re.compile(r"state\.json|dataset_info\.json|cache-\w+\.arrow")
+_MAPS = tuple(gis.FORMATS)
 _CATALOG = "/_trajfeed/"
 
 
 def list_files(
-    urls: Sequence[str], layout: Layout | None, options: Mapping[str, Any] | None
+    urls: Sequence[str],
+    layout: Layout | None,
+    options: Mapping[str, Any] | None,
+    retry: Retry | None = None,
 ) -> tuple[list[File], list[str], Layout | None]:
     """The files to read, the names of those passed over, and the layout, if paths reveal one.
 
     A file that is named is always read. Of the files in a folder, a glob or a zip, those that
     hold no rows are passed over: hidden ones, READMEs, unknown kinds, and a layout's side files.
     """
-    found = [entry for url in urls for entry in _expand(url, options)]
+    found = [entry for url in urls for entry in _expand(Location(url, options, retry))]
     layout = layout or _layout_of([file for file, wanted in found if wanted is not False])
     by_path = [layout.labels(file.plain_path) if layout else None for file, _ in found]
     fussy = any(by_path)
+    # A map that lies beside other data is more often a view of it than a part of it.
+    has_tables = any(wanted is None and f.suffix not in _MAPS for f, wanted in found)
+    found = [
+        (file, False if wanted is None and has_tables and file.suffix in _MAPS else wanted)
+        for file, wanted in found
+    ]
+    shapefiles = {file.name.rpartition(".")[0] for file, _ in found if file.suffix == ".shp"}
     files: dict[tuple[str, Archive | None], File] = {}
     passed = []
     for (file, wanted), labels in zip(found, by_path, strict=True):
+        if file.suffix in gis.SIDE_FILES and file.name.rpartition(".")[0] in shapefiles:
+            continue
         if wanted is False or (wanted is None and fussy and not labels):
             passed.append(file.name)
         else:
@@ -42,8 +62,25 @@ def list_files(
     if not files:
         others = f", only others such as {passed[0]}. Name those to read them" if passed else ""
         names = ", ".join(Location(url, options).name for url in urls)
-        raise DataError(f"There are no files of a known kind in {names}{others}.")
-    return list(files.values()), passed, layout
+        known = next(filter(None, (name_format(file) for file, _ in found[:20])), "")
+        raise DataError(f"There are no files of a known kind in {names}{others}. {known}".strip())
+    return _with_paths(list(files.values()), layout), passed, layout
+
+
+def _with_paths(files: list[File], layout: Layout | None) -> list[File]:
+    """The files with their paths from the folder that they share, and with their scenes."""
+    paths = [
+        file.name if file.archive else file.path.partition("?" if "://" in file.path else "\0")[0]
+        for file in files
+    ]
+    ends = zip(min(paths), max(paths), strict=False)
+    shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], ends)).rfind("/") + 1
+    files = [replace(file, relative=path[shared:]) for file, path in zip(files, paths, strict=True)]
+    if not (layout and layout.ids_per_file):
+        return files
+    apart = len({file.stem for file in files}) == len(files)
+    scenes = (f.stem if apart else posixpath.splitext(f.relative)[0] for f in files)
+    return [replace(f, labels={**f.labels, SCENE: s}) for f, s in zip(files, scenes, strict=True)]
 
 
 def _layout_of(files: list[File]) -> Layout | None:
@@ -56,12 +93,12 @@ def _layout_of(files: list[File]) -> Layout | None:
     return None
 
 
-def _expand(url: str, options: Mapping[str, Any] | None) -> Iterator[tuple[File, bool | None]]:
-    """Each file under `url`, and whether to read it: None leaves that to the layout."""
-    location = Location(url, options)
+def _expand(location: Location) -> Iterator[tuple[File, bool | None]]:
+    """Each file under `location`, and whether to read it: None leaves that to the layout."""
     try:
+        location.fs.invalidate_cache()  # fsspec would keep an earlier build's listing for ever
         for file, wanted in _find(location):
-            if file.suffix == ".zip" and wanted is not False:
+            if file.suffix in (".zip", ".kmz") and wanted is not False:
                 yield from _members(file)
             else:
                 yield file, wanted
@@ -126,7 +163,18 @@ def _sift(
     # An earlier output may lie among the inputs.
     datasets = tuple({path.partition(_CATALOG)[0] + "/" for path in sizes if _CATALOG in path})
     asked = File(location, location.path, "", 0).suffix  # as in *.log
+    if (parts := f"{root.rstrip('/')}/dataset_dict.json") in sizes:
+        raise DataError(
+            f"{shown_root}{posixpath.basename(parts)} marks the splits of a Hugging Face dataset. "
+            "Build each folder beside it with its own --split NAME, the later ones with --append."
+        )
     for path in sorted(sizes, key=_natural):
+        folder, base = posixpath.split(path)
+        if (
+            _HUGGING_FACE.fullmatch(base)
+            and {f"{folder}/state.json", f"{folder}/dataset_info.json"} <= sizes.keys()
+        ):
+            continue
         inner = path[len(root) :].lstrip("/")
         folders = inner.split("/")[:-1]
         labels = dict(map(_partition, (folder for folder in folders if "=" in folder)))
@@ -156,7 +204,7 @@ def _members(file: File) -> Iterator[tuple[File, bool | None]]:
 
 def _holds_rows(file: File, inner: str, asked: str = "") -> bool:
     hidden = inner.startswith((".", "_")) or "/." in inner or "/_" in inner
-    known = file.suffix in SUFFIXES or file.suffix in ("", ".zip", asked)
+    known = file.suffix in SUFFIXES or file.suffix in ("", ".zip", ".kmz", asked)
     return known and not hidden and not _PROSE.match(posixpath.basename(inner))
 
 

@@ -27,10 +27,12 @@ NAMES = {
     | _words("uid mmsi icao24 individuallocalidentifier"),
     "time": _words(
         "time times timestamp timestamps datetime date t ts tsseq epoch unixtime utc "
-        "checkintime coordtimes trackedat recordedat"
+        "checkintime coordtimes trackedat recordedat datetimes"
     ),
-    "lon": _words("lon lng long longitude lons lngs longitudes locationlong decimallongitude"),
-    "lat": _words("lat latitude lats latitudes locationlat decimallatitude"),
+    "lon": _words(
+        "lon lng long longitude lons lngs longitudes locationlong decimallongitude longitudeew"
+    ),
+    "lat": _words("lat latitude lats latitudes locationlat decimallatitude latitudens"),
     "x": _words("x xs easting posx"),
     "y": _words("y ys northing posy"),
     "geometry": _words(
@@ -42,7 +44,9 @@ NAMES = {
 
 KNOWN = frozenset().union(*NAMES.values())
 
-_UNIT = re.compile(r"\s*[(\[].*[)\]]\s*$|[\s_.-](deg|degrees|dd|wgs84|m|utc|ms|s)$", re.IGNORECASE)
+_UNIT = re.compile(
+    r"\s*[(\[].*[)\]]\s*$|[\s_.-](deg|degrees|dd|wgs84|m|utc|ms|s)$|[\s_.-]?e[5-7]$", re.IGNORECASE
+)
 
 
 def stem_of(name: str) -> str:
@@ -52,3 +56,9 @@ def stem_of(name: str) -> str:
             # "trip.id" is a trip's id, but "weather.id" is not the row's.
             return simple(name if simple(text) == "id" else text)
     return simple(name)
+
+
+def divisor_of(name: str) -> int:
+    """What a coordinate is to be divided by, as the name "latitudeE7" says."""
+    power = re.search(r"(?i)(?:lat|lon|lng|long|itude)[\s_.-]?e([5-7])$", name)
+    return 10 ** int(power[1]) if power else 1

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,6 +16,15 @@ from trajfeed.shards.sources.layouts import Layout
 
 FILE_COLUMN = "file"
 """The name of a row's file without its suffix, unless the file has a column of this name."""
+
+PATH_COLUMN = "path"
+"""The same for the file's path from the folder that all inputs share."""
+
+FILE_COLUMNS = FILE_COLUMN, PATH_COLUMN
+
+
+class UndividedError(DataError):
+    """A file that was shared out by ranges of lines must be read whole. `args[0]` is its name."""
 
 
 @lru_cache(4096)
@@ -32,6 +41,7 @@ class Want:
     kind: Literal["text", "number", "time", "any"] = "any"
     aliases: tuple[str, ...] = ()  # what other files of the layout call it
     optional: bool = False  # may a file of records, which has no header, lack it altogether?
+    of_file: bool = False  # one of `FILE_COLUMNS`, and not a column that the file holds
 
     def find(self, names: Sequence[str], file: str) -> int | None:
         """This column's place among a file's `names`."""
@@ -55,6 +65,7 @@ class Request:
     encoding: str | None = None
     named: tuple[str, ...] = ()  # columns that the user named, which help to find the header
     chunk_bytes: int = 8_000_000
+    late_keys: bool = False  # a file's first records need not have the columns
 
     def select(self, names: Sequence[str], file: File, *, loose: bool = False) -> dict[str, int]:
         """Where each wanted column lies among a file's `names`.
@@ -68,7 +79,7 @@ class Request:
         for want in self.wanted:
             if (place := want.find(names, file.name)) is not None:
                 places[want.name] = place
-            elif want.name not in (*file.labels, FILE_COLUMN) and not (loose and want.optional):
+            elif not (want.of_file or want.name in file.labels or (loose and want.optional)):
                 raise DataError(
                     f"{file.name} has no column {want.name!r}, which the first file has. Its "
                     f"columns are {list_names(names)}. Build files of another layout separately."
@@ -121,8 +132,23 @@ class Rows:
             values = self.table[name]
             values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
             return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-        labels = [f.labels.get(name, f.stem if name == FILE_COLUMN else None) for f in self.files]
-        return self.by_file(labels)
+        return self.by_file(
+            [
+                {FILE_COLUMN: f.stem, PATH_COLUMN: f.relative, **f.labels}.get(name)
+                for f in self.files
+            ]
+        )
+
+    def with_column(self, name: str, values: pa.Array) -> "Rows":
+        return replace(
+            self, table=self.table.set_column(self.table.column_names.index(name), name, values)
+        )
+
+    def take(self, rows: Ints) -> "Rows":
+        """Only these rows, and none of the bad ones."""
+        owners = None if self.owners is None else self.owners[rows]
+        table, numbers = self.table.take(wrap_numbers(rows)), self.numbers[rows]
+        return replace(self, table=table, numbers=numbers, owners=owners, bad=[], text=None)
 
     def by_file(self, values: Sequence[str | None]) -> pa.Array:
         """A column that gives each row the value of its file."""
@@ -137,13 +163,19 @@ class Fact:
     NO_HEADER = "no header"  # present if the columns have no names of their own
     SEPARATOR = "separator"
     GEOMETRY = "geometry"  # the column that holds it
-    CRS = "crs"  # "planar NAME" or "other NAME"; absent for WGS84
+    CRS = "crs of "  # and a column's name; see `values.crs.judge`
+    ID = "id"  # the column that holds it
+    RECORDS = "records"  # present if each row has keys of its own, so that later rows may add some
+    WAS_SPLIT = "was split"  # for a dataset: "several" if it has several splits, "once" if it had
     OURS = "ours"  # if the columns already follow the data model: the one that names the split
     TYPED = "typed"  # present if text is meant as text, and may not be a number in writing
 
 
 Job: TypeAlias = Callable[[], Rows]
 """The parsing of one chunk. A source does its I/O before it yields a job; jobs run in threads."""
+
+Reader: TypeAlias = Callable[[Request], Iterator[Job]]
+"""Reads the whole input, from its start."""
 
 Source: TypeAlias = Callable[[Iterable[File], Request], Iterator[Job]]
 

@@ -1,8 +1,10 @@
 """A text file as chunks of UTF-8 with `\\n` line ends, however it was saved."""
 
 import codecs
+import json
+import re
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -11,70 +13,62 @@ from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
 from trajfeed.shards.units import format_size
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark begins it
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_WESTERN = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
+UNREADABLE = "\ufdd0"
+"""Stands for bytes that the file's encoding does not allow. Unicode never assigns it."""
+
+LATIN_1 = "cp1252"  # what people mean by it: Windows fills its gaps with €, ’ and the like
+
+codecs.register_error(
+    "trajfeed-mark", lambda error: (UNREADABLE, cast(UnicodeDecodeError, error).end)
+)
 
 
-def _as_western(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return _WESTERN[error.object[error.start]], error.start + 1
+def encoding_of(data: bytes, *, at_start: bool = True) -> str | None:
+    """Unicode if `data` is that, and otherwise Latin-1. None while it is plain ASCII."""
+    if at_start and (marked := json.detect_encoding(data)) != "utf-8":
+        return marked
+    if data.isascii():
+        return None
+    from bs4 import UnicodeDammit
+
+    first = re.search(rb"[\x80-\xff]+", data)
+    assert first
+    found = UnicodeDammit(b" " + first[0], ["utf-8", "latin-1"]).original_encoding
+    return LATIN_1 if found == "latin-1" else found
 
 
-# Deciding byte by byte gives the same text however the file is cut into chunks.
-codecs.register_error("trajfeed-latin-1", _as_western)
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, if a file that begins with `head` is in one of them."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 4 and head[:4].count(0) == 2 and head[0:4:2].count(0) != 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return None
+def is_wide(head: bytes) -> bool:
+    """Whether a file that begins with `head` is in UTF-16 or UTF-32."""
+    return not json.detect_encoding(head).startswith("utf-8")
 
 
 def describe_encoding(file: File, encoding: str | None) -> str:
-    with file.open() as stream:
-        head = stream.read(1 << 16)
-    if encoding := encoding or wide_encoding(head):
-        return encoding.upper()
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "Latin-1"
-    return "UTF-8"
+    name = encoding or min(file.guessed, default="utf-8")
+    return "Latin-1" if name == LATIN_1 else name.upper().removesuffix("-SIG")
 
 
 def read_text(file: File, encoding: str | None, size: int) -> Iterator[tuple[bytes, int]]:
     """The file in pieces of about `size` bytes, cut anywhere, each with the bytes it stands for.
 
-    Without an `encoding`, a file is UTF-16 or UTF-32 if it begins like one, and otherwise UTF-8,
-    where any byte that is not valid is read as Latin-1 (Windows-1252).
+    Without an `encoding`, the first bytes that are not ASCII settle one for the whole file.
     """
     with file.open() as stream:
         blocks = _blocks(stream, file, size)
-        block = next(blocks, b"")
-        encoding = encoding or (None if file.span else wide_encoding(block[:4]))
-        decoder = codecs.getincrementaldecoder(encoding or "utf-8")(
-            "strict" if encoding else "trajfeed-latin-1"
-        )
-        held, first = b"", True
+        block, held, first, decoder = next(blocks, b""), b"", True, None
         while block:
-            following = next(blocks, b"")
-            data = block
-            if encoding or not block.isascii() or decoder.getstate()[0]:
+            data, following = block, next(blocks, b"")
+            if not encoding and (first or not block.isascii()):
+                at_start = first and not (file.span and file.span[0])
+                encoding = encoding_of(block + following[:4], at_start=at_start)
+                file.guessed.update(filter(None, [encoding]))
+            if encoding:
+                decoder = decoder or codecs.getincrementaldecoder(encoding)("trajfeed-mark")
                 try:
                     data = decoder.decode(block, not following).encode(errors="replace")
                 except UnicodeError as error:
                     raise DataError(
-                        f"{file.name} is cut short, or is not {encoding} text ({error}). "
-                        "Name its encoding with --encoding."
+                        f"{file.name} is not {encoding} text ({error}). Name its encoding with "
+                        "--encoding."
                     ) from None
                 # Files that were joined leave their marks at the starts of lines.
                 data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
@@ -119,6 +113,15 @@ def read_lines(
         if piece:
             line += count_byte(data, b"\n", end)
             pending, waiting, consumed = [data[end:]], len(data) - end, 0
+
+
+def has_quoted_break(data: bytes) -> bool:
+    """Whether some line of `data` has an odd number of double quotes."""
+    if b'"' not in data:
+        return False
+    marks = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(marks == ord("\n"))
+    return bool((np.searchsorted(np.flatnonzero(marks == ord('"')), ends) % 2).any())
 
 
 def count_byte(data: bytes, byte: bytes, end: int | None = None) -> int:

@@ -8,6 +8,7 @@ import typer
 from trajfeed.shards.sources.layouts import LAYOUTS
 from trajfeed.tools import options
 from trajfeed.tools.display import printable, show_progress
+from trajfeed.tools.published import after_publishing
 
 Text = str | None
 Count = int | None
@@ -27,23 +28,37 @@ def build(
     ],
     output: Annotated[str, typer.Option("--output", "-o", metavar="URL", help="The dataset.")],
     layout: Annotated[Text, _flag("layout", "NAME", f"One of: {', '.join(LAYOUTS)}.")] = None,
-    id: Annotated[Text, _column("id", "The trajectory id; `file` is the file's name.")] = None,
+    id: Annotated[
+        Text,
+        _column("id", "The trajectory id; A,B for several. `file` and `path` are the row's file."),
+    ] = None,
     entity: Annotated[Text, _column("entity", "The user, taxi or ship.")] = None,
-    time: Annotated[Text, _column("time", "The time; DATE,CLOCK for two columns; or none.")] = None,
+    time: Annotated[
+        Text, _column("time", "The time; its parts, as in DATE,HOUR,ZONE; or none.")
+    ] = None,
     lon: Annotated[Text, _column("lon", "Longitude, in degrees.")] = None,
     lat: Annotated[Text, _column("lat", "Latitude, in degrees.")] = None,
     x: Annotated[Text, _column("x", "Planar x.")] = None,
     y: Annotated[Text, _column("y", "Planar y.")] = None,
     geometry: Annotated[Text, _column("geometry", "JSON pairs, WKT, WKB or lists.")] = None,
     loc: Annotated[Text, _column("loc", "A venue, road or cell id.")] = None,
-    keep: Annotated[list[str] | None, _flag("keep", "A,B", "More columns to store.")] = None,
+    keep: Annotated[
+        list[str] | None,
+        _flag("keep", "A,B:TYPE", "More columns to store. TYPE: float, int, text, bool, time."),
+    ] = None,
+    order: Annotated[
+        Text, _flag("order", "A,B", "Order points by these, not by time; or input.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, _flag("missing", "[COLUMN=]CODE", "Stands for no value. Repeatable.")
+    ] = None,
     time_format: Annotated[
         Text,
         _flag(
             "time-format",
             "FORMAT",
-            "A pattern such as '%d/%m/%Y %H:%M', or day-first, month-first, s, ms, us, ns, excel "
-            "or 25fps.",
+            "A pattern such as '%d/%m/%Y %H:%M', or day-first, month-first, s, ms, us, ns, "
+            "min, h, d, excel or 25fps.",
         ),
     ] = None,
     timezone: Annotated[
@@ -65,7 +80,7 @@ def build(
         str, _flag("bbox-drop", "point|trajectory", "What a point outside the box drops.")
     ] = "point",
     max_speed: Annotated[
-        float | None, _flag("max-speed", "M/S", "Drop points that are reached any faster.")
+        float | None, _flag("max-speed", "M/S", "Drop the points that make a step faster.")
     ] = None,
     segment: Annotated[
         list[str] | None,
@@ -85,6 +100,9 @@ def build(
             "split-by", "WAY", "random (default), entity, order, time, entity-time, column:NAME."
         ),
     ] = None,
+    merge_splits: Annotated[
+        bool, _flag("merge-splits", None, "Allow an input dataset's splits to be mixed.")
+    ] = False,
     format: Annotated[str, _flag("format", "parquet|arrow|tar", "Of the shards.")] = "parquet",
     shuffle: Annotated[bool, typer.Option(help="Shuffle, or keep the input's order.")] = True,
     seed: Annotated[int, _flag("seed", "N", "Of the shuffle and of hashed splits.")] = 0,
@@ -113,7 +131,8 @@ def build(
     }
     with show_progress() as progress:
         report = build(inputs, output, progress=progress, **flags)
-    if as_json:
-        print(json.dumps(report.to_json(), indent=2))
-    else:
-        print(f"{report}\nWrote {printable(Address.parse(output))}")
+    with after_publishing():
+        if as_json:
+            print(json.dumps(report.to_json(), indent=2))
+        else:
+            print(f"{report}\nWrote {printable(Address.parse(output))}")

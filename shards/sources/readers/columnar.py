@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from trajfeed.shards.catalog.names import EXPORT_MARK
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, ready
+from trajfeed.shards.sources.values.crs import judge
 from trajfeed.shards.sources.values.lists import is_list, unpack
 
+_NOT_LINES = ("polygon", "multipolygon", "multipoint", "box")
 _PLAIN = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PLAIN[pa.float16()] = pa.float32()
-_WGS84 = ("OGC:CRS84", "OGC:CRS84h", "EPSG:4326", "EPSG:4979")
 
 
 def read_parquet(files: Iterable[File], request: Request) -> Iterator[Job]:
@@ -24,19 +26,42 @@ def read_parquet(files: Iterable[File], request: Request) -> Iterator[Job]:
         with file.open(seekable=True) as stream:
             parquet = pq.ParquetFile(_native(file, stream), buffer_size=1 << 20, pre_buffer=False)
             schema = parquet.schema_arrow
-            facts = {Fact.READ_AS: "Parquet", **_geo_types(parquet), **_facts(schema, file)}
+            facts = {Fact.READ_AS: "Parquet", **_geo_types(parquet), **facts_of(schema, file)}
             names = _spread(schema.empty_table(), facts).column_names
             needed = [names[place] for place in request.select(names, file).values()]
             roots = [n for n in schema.names if any(f"{w}.".startswith(f"{n}.") for w in needed)]
-            groups = (parquet.metadata.row_group(i) for i in range(parquet.num_row_groups))
-            values = sum(
-                max(group.column(i).num_values for i in range(group.num_columns))
-                for group in groups
-            )
-            total = parquet.metadata.num_rows
-            step = max(1, request.chunk_bytes // 32 * total // max(values, 1))
+            step = _rows_a_chunk(parquet, roots, request.chunk_bytes)
             batches = parquet.iter_batches(step, columns=roots, use_threads=False)
-            yield from read_tables(batches, file, request, facts, total)
+            # Spark's INT96 times are instants, but Arrow gives them no zone.
+            instants = {c.path.split(".")[0] for c in parquet.schema if c.physical_type == "INT96"}
+            tables = (_in_utc(pa.table(batch), instants) for batch in batches)
+            yield from read_tables(tables, file, request, facts, parquet.metadata.num_rows)
+
+
+def _rows_a_chunk(parquet: pq.ParquetFile, columns: list[str], chunk_bytes: int) -> int:
+    """By the file's own counts, and by its first rows, as repeated text is stored only once."""
+    values = size = 0
+    for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+        chunks = list(map(group.column, range(group.num_columns)))
+        values += max(chunk.num_values for chunk in chunks)
+        wanted = (c for c in chunks if c.path_in_schema.split(".")[0] in columns)
+        size += sum(chunk.total_uncompressed_size for chunk in wanted)
+    row_bytes = max(32 * values, size) / max(parquet.metadata.num_rows, 1)
+    for first in islice(parquet.iter_batches(16, columns=columns, use_threads=False), 1):
+        row_bytes = max(row_bytes, first.nbytes / max(len(first), 1))
+    return max(1, int(chunk_bytes / max(row_bytes, 1)))
+
+
+def _in_utc(table: pa.Table, names: set[str]) -> pa.Table:
+    def zoned(kind: pa.DataType) -> pa.DataType:
+        if is_list(kind):
+            return pa.large_list(zoned(kind.value_type))
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(zoned(field.type)) for field in kind])
+        return pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) else kind
+
+    fields = [f.with_type(zoned(f.type)) if f.name in names else f for f in table.schema]
+    return table.cast(pa.schema(fields)) if names else table
 
 
 def read_arrow(files: Iterable[File], request: Request) -> Iterator[Job]:
@@ -49,7 +74,7 @@ def read_arrow(files: Iterable[File], request: Request) -> Iterator[Job]:
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
                 batches = reader = pa.ipc.open_stream(stream, options=options)
-            facts = {Fact.READ_AS: "Arrow IPC", **_facts(reader.schema, file)}
+            facts = {Fact.READ_AS: "Arrow IPC", **facts_of(reader.schema, file)}
             yield from read_tables(map(_checked, batches), file, request, facts)
 
 
@@ -66,7 +91,7 @@ def read_tables(
         whole = _spread(pa.table(whole), facts)
         places = request.select(whole.column_names, file)
         table = pa.table({name: whole.column(place) for name, place in places.items()})
-        step = max(1, len(whole) * request.chunk_bytes // max(table.nbytes, 1))
+        step = max(1, len(whole) * request.chunk_bytes // max(_decoded_bytes(table), 1))
         for start in range(0, len(whole), step):
             count = min(step, len(whole) - start)
             numbers = np.arange(done + 1, done + count + 1)
@@ -76,9 +101,12 @@ def read_tables(
             done += count
 
 
-def read_memory(table: pa.Table, file: File, request: Request) -> Iterator[Job]:
-    facts = {Fact.READ_AS: "a table in memory", **_facts(table.schema, file)}
-    return read_tables([table], file, request, facts, len(table))
+def _decoded_bytes(table: pa.Table) -> int:
+    size = table.nbytes
+    for chunk in (chunk for values in table.columns for chunk in values.chunks):
+        if pa.types.is_dictionary(chunk.type):
+            size += len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1)
+    return int(size)
 
 
 def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -100,7 +128,7 @@ def _spread(table: pa.Table, facts: Mapping[str, str]) -> pa.Table:
         if (plain := _plain(values.type)) != values.type:
             values = values.cast(plain)
         fields = {name: values}
-        if name == facts.get(Fact.GEOMETRY):
+        if name == facts.get(Fact.GEOMETRY) or Fact.CRS + name in facts:
             pass
         elif pa.types.is_struct(values.type):
             fields = _spread(pa.table({name: values}).flatten(), facts)
@@ -127,41 +155,47 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return _PLAIN.get(kind, kind)
 
 
-def _facts(schema: pa.Schema, file: File) -> dict[str, str]:
+def facts_of(schema: pa.Schema, file: File) -> dict[str, str]:
+    """What an Arrow schema says: that it is ours, or its geometries and the CRS of each."""
     metadata = schema.metadata or {}
     if EXPORT_MARK in metadata:
         return {Fact.OURS: metadata[EXPORT_MARK].decode(errors="replace")}
-    if b"geo" not in metadata:
-        return {}
     try:
+        facts = _geoarrow(schema)
+        if b"geo" not in metadata:
+            return facts
         geo = json.loads(metadata[b"geo"])
         name = geo["primary_column"]
-        column = geo["columns"][name]
-        facts = {Fact.READ_AS: "GeoParquet", Fact.GEOMETRY: name}
-        if str(column.get("encoding")).lower() in ("polygon", "multipolygon", "multipoint"):
-            raise DataError(f"{file.name} holds {column['encoding']}s, not lines or points.")
-        return facts | _crs(column.get("crs", "OGC:CRS84"))
+        if str(kind := geo["columns"][name].get("encoding")).lower() in _NOT_LINES:
+            raise DataError(f"{file.name} holds {kind}s, not lines or points.")
+        crs = {Fact.CRS + n: judge(c.get("crs", "OGC:CRS84")) for n, c in geo["columns"].items()}
+        return {**facts, Fact.READ_AS: "GeoParquet", Fact.GEOMETRY: name, **crs}
     except (LookupError, TypeError, AttributeError, RecursionError, json.JSONDecodeError) as error:
         raise DataError(f"{file.name} has damaged GeoParquet metadata: {error!r}") from None
 
 
+def _geoarrow(schema: pa.Schema) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for field in reversed(list(schema)):
+        if isinstance(field.type, pa.ExtensionType):  # some library has registered it
+            name, details = field.type.extension_name, field.type.__arrow_ext_serialize__()
+        else:
+            name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+            details = (field.metadata or {}).get(b"ARROW:extension:metadata")
+        if name.startswith("geoarrow.") and name.removeprefix("geoarrow.") not in _NOT_LINES:
+            crs = json.loads(details or "{}").get("crs") or "OGC:CRS84"
+            facts |= {Fact.GEOMETRY: field.name, Fact.CRS + field.name: judge(crs)}
+    return facts
+
+
 def _geo_types(parquet: pq.ParquetFile) -> dict[str, str]:
-    """The facts of a column that has Parquet's own geometry type."""
-    for column in parquet.schema:
+    """The facts of the columns that have Parquet's own geometry type."""
+    facts: dict[str, str] = {}
+    for column in reversed(list(parquet.schema)):
         logical = json.loads(column.logical_type.to_json())
         if logical["Type"] in ("Geometry", "Geography"):
             crs = logical.get("crs") or "OGC:CRS84"
-            is_json = isinstance(crs, str) and crs.startswith("{")
-            return {Fact.GEOMETRY: column.name, **_crs(json.loads(crs) if is_json else crs)}
-    return {}
-
-
-def _crs(crs: Any) -> dict[str, str]:
-    """The fact for a CRS given by name or as PROJJSON."""
-    if not isinstance(crs, dict):
-        return {} if crs in _WGS84 else {Fact.CRS: f"other {crs or 'unknown'}"}
-    code = "{authority}:{code}".format(**crs["id"]) if "id" in crs else ""
-    planar = crs.get("type") in ("ProjectedCRS", "EngineeringCRS")
-    if code in _WGS84 or (not planar and crs.get("name") in ("WGS 84", "WGS 84 (CRS84)")):
-        return {}
-    return {Fact.CRS: f"{'planar' if planar else 'other'} {crs.get('name', '')} {code}".strip()}
+            if isinstance(crs, str) and crs.startswith("projjson:"):  # the key that it lies under
+                crs = (parquet.metadata.metadata or {}).get(crs[9:].encode(), b"").decode() or crs
+            facts |= {Fact.GEOMETRY: column.name, Fact.CRS + column.name: judge(crs)}
+    return facts

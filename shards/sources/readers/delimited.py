@@ -15,13 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from trajfeed.shards.errors import DataError
 from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.readers.dialect import OPEN_QUOTE, Dialect, sniff, split_line
-from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, quote, strings
-from trajfeed.shards.sources.text import count_byte, describe_encoding, lines_before, read_lines
+from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, UndividedError, quote, strings
+from trajfeed.shards.sources.text import (
+    count_byte,
+    describe_encoding,
+    has_quoted_break,
+    lines_before,
+    read_lines,
+)
 from trajfeed.shards.sources.values.numbers import NULLS
 
 _TORN = "the file ends in the middle of this row. Fetch it again, or remove the row."
@@ -60,6 +65,8 @@ def _runs(file: File, request: Request, likely: Dialect | None) -> Iterator[tupl
         head = next(read_lines(replace(file, span=None), None, 1 << 20))[0]
         dialect = sniff(head, request, file.name)
     for data, line, size in read_lines(file, request.encoding, request.chunk_bytes, quoted=True):
+        if file.span and has_quoted_break(data):
+            raise UndividedError(file.name)
         if dialect is None:
             dialect = likely if likely and likely.fits(data) else sniff(data, request, file.name)
             if dialect is None:
@@ -68,10 +75,7 @@ def _runs(file: File, request: Request, likely: Dialect | None) -> Iterator[tupl
         start = 0
         for begins, ends, following in dialect.later_headers(data):
             if file.span and following.moved:
-                raise DataError(
-                    f"{file.name} joins files whose columns differ in order, which a cluster "
-                    "cannot share out. Build from the separate files, or with --engine local."
-                )
+                raise UndividedError(file.name)
             yield _Run(file, data[start:begins], line, 0), dialect
             line, start, dialect = line + data.count(b"\n", start, ends), ends, following
         yield _Run(file, data[start:], line, size), dialect

@@ -94,7 +94,7 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
     raw = data.split(b"\n", _LINES + data.count(b"\n", 0, blank))
     raw = raw[:-1] if len(raw) > _LINES else raw
     if data.count(0, 0, 1000) > 20 or data.startswith((b"PK\x03\x04", b"\xc3\x90\xc3\x8f\x11")):
-        raise DataError(f"{file} is not text. If it is a spreadsheet, save it as CSV first.")
+        raise DataError(f"{file} is not text. Save it as CSV or Parquet first.")
     layout = request.layout
     skip = layout.title_lines if layout and not re.match(rb"-?\d", data) else 0
     lines = _rows_of([line.decode() for line in raw], skip)
@@ -107,6 +107,11 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
         separator: {i: split_line(line, separator) for i, line in lines.items()}
         for separator in ([request.separator] if request.separator else SEPARATORS)
     }
+    if layout and layout.columns and len(tables) > 1:  # its own count of columns settles it
+        fits = {
+            s: t for s, t in tables.items() if _usual_width([*t.values()]) == len(layout.columns)
+        }
+        tables = fits if len(fits) == 1 and " " not in fits else tables
     separator = max(tables, key=lambda s: _plausibility(list(tables[s].values()), s, known))
     rows = {i: cells for i, cells in tables[separator].items() if any(cells)} or {0: [""]}
     header, has_units = _find_header(rows, known), False

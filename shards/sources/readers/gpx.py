@@ -10,9 +10,10 @@ from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_NESTING, MAX_POINTS, MAX_ROW_BYTES
 from trajfeed.shards.sources.readers.records import Record, in_chunks
 from trajfeed.shards.sources.rows import Fact, Job, Request
-from trajfeed.shards.sources.text import read_text, wide_encoding
+from trajfeed.shards.sources.text import read_text
 
 _FACTS = {Fact.READ_AS: "GPX"}
+_NO_ZONE = re.compile(r"[\d-]+[T ][\d:.]+")
 _POINTS = {"trkpt": "trkseg", "rtept": "rte"}
 
 
@@ -46,7 +47,7 @@ def _declared_encoding(file: File) -> str | None:
     with file.open() as stream:
         head = stream.read(200)
     match = re.match(rb"\s*<\?xml[^>]*encoding=[\"']([\w.-]+)", head)
-    if not match or wide_encoding(head) or re.match(rb"(?i)utf|iso-8859-1$|us-ascii", match[1]):
+    if not match or re.match(rb"(?i)utf|iso-8859-1$|us-ascii", match[1]):
         return None
     try:
         b"<".decode(match[1].decode(), "ignore")
@@ -113,6 +114,8 @@ class _Reader:
         if tag in _POINTS:
             self._point = None
         elif self._point is not None:
+            if tag == "time" and _NO_ZONE.fullmatch(text):
+                text += "Z"  # GPX defines its times as UTC
             if text:
                 self._point.setdefault(tag if tag != "name" else "point_name", text)
         elif tag in ("trk", "rte", "gpx"):

@@ -1,8 +1,11 @@
 """GeoJSON, and JSON arrays of objects, read a record at a time so that any size fits in memory."""
 
+import contextlib
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from trajfeed.shards.errors import DataError
@@ -10,19 +13,23 @@ from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
 from trajfeed.shards.sources.readers.records import Record, as_record, in_chunks
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote
-from trajfeed.shards.sources.text import read_text
+from trajfeed.shards.sources.text import is_wide, read_text
+from trajfeed.shards.sources.values.crs import judge
 from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting
 from trajfeed.shards.units import format_size
 
 _SPACE = re.compile(r"[\s\x1e]*")
 _COLLECTIONS = ("features", "data", "records", "rows", "items", "results", "trajectories", "trips")
+_TAKEOUT = re.compile(r'\[\s*\{[^{}]{0,500}"latitudeE7"')  # Google's location history
+_TAIL = 1 << 16
 _DECODER = json.JSONDecoder()
 
 
 def read(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         facts = {Fact.READ_AS: "JSON"}
-        items = _numbered(_records(_Scanner(file, request), facts), file)
+        last_crs = partial(_last_crs, file, request)
+        items = _numbered(_records(_Scanner(file, request), facts, last_crs), file)
         yield from in_chunks(items, file, request, "record", facts)
 
 
@@ -52,6 +59,9 @@ class _Scanner:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read():
                 return self._text[self._at : self._at + 1]
+
+    def sees(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.match(self._text, self._at))
 
     def take(self, *marks: str) -> str:
         if (mark := self.peek()) not in marks:
@@ -99,7 +109,9 @@ class _Scanner:
         return DataError(f"{self._name}, line {line}: {reason}. Mend the file, or fetch it again.")
 
 
-def _records(scanner: _Scanner, facts: dict[str, str]) -> Iterator[tuple[Any, int]]:
+def _records(
+    scanner: _Scanner, facts: dict[str, str], last_crs: Callable[[], dict[str, str]]
+) -> Iterator[tuple[Any, int]]:
     while mark := scanner.peek():
         if mark == "[":
             yield from scanner.items()
@@ -113,10 +125,11 @@ def _records(scanner: _Scanner, facts: dict[str, str]) -> Iterator[tuple[Any, in
             if not isinstance(key := scanner.value(), str):
                 raise scanner.fault("a key must be in double quotes")
             scanner.take(":")
-            if key in _COLLECTIONS and scanner.peek() == "[":
+            if scanner.peek() == "[" and (key in _COLLECTIONS or scanner.sees(_TAKEOUT)):
                 is_collection = True
                 if key == "features":
                     facts |= {Fact.READ_AS: "GeoJSON", Fact.GEOMETRY: "geometry"}
+                    facts |= {} if "crs" in record else last_crs()
                 yield from scanner.items()
                 continue
             record[key] = scanner.value()
@@ -139,11 +152,28 @@ def _numbered(
         yield number, record, size
 
 
+def _last_crs(file: File, request: Request) -> dict[str, str]:
+    """What a `crs` member after the features says. Rows cannot wait for it, so look ahead."""
+    tail = b""
+    with file.open(seekable=True) as stream:
+        is_plain = file.plain_path == file.path and not is_wide(stream.read(4))
+        if is_plain and file.size > _TAIL:
+            stream.seek(-_TAIL, os.SEEK_END)
+            tail = stream.read()
+    for data, _ in () if tail else read_text(file, request.encoding, 1 << 20):
+        tail = (tail + data)[-_TAIL:]
+    for match in list(re.finditer(rb'"crs"\s*:', tail))[-3:]:
+        with contextlib.suppress(ValueError, RecursionError):  # unless the outermost object has it
+            return _crs(json.loads("{" + tail[match.start() :].decode(errors="replace"))["crs"])
+    return {}
+
+
 def _crs(member: Any) -> dict[str, str]:
     """What the `crs` member of older GeoJSON says."""
     code = re.search(r"EPSG\D{1,12}?(?:[\d.]+:)?(\d+)\b(?![.:])", json.dumps(member), re.IGNORECASE)
-    if member is None or "CRS84" in json.dumps(member) or (code and code[1] in ("4326", "4979")):
+    if member is None or "CRS84" in json.dumps(member):
         return {}
-    if code is None:
-        return {Fact.CRS: f"other {quote(member)}"}
-    return {Fact.CRS: f"{'other' if 4000 <= int(code[1]) < 5000 else 'planar'} EPSG:{code[1]}"}
+    name = re.search(r"urn:ogc:def:crs:[\w:.]+", json.dumps(member))
+    return {
+        Fact.CRS + "geometry": judge(f"EPSG:{code[1]}" if code else name[0] if name else member)
+    }

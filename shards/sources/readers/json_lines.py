@@ -16,7 +16,7 @@ from trajfeed.shards.sources.text import count_byte, lines_before, read_lines
 from trajfeed.shards.sources.values.json_text import parse_json
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_FACTS = {Fact.READ_AS: "JSON Lines"}
+_FACTS = {Fact.READ_AS: "JSON Lines", Fact.RECORDS: ""}
 
 
 def read(files: Iterable[File], request: Request) -> Iterator[Job]:

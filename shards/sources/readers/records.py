@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.sources.files import File
-from trajfeed.shards.sources.rows import BadRow, Job, Request, Rows, ready, simple, strings
+from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, Rows, ready, simple, strings
 
 Record = dict[str, Any]
 
@@ -24,6 +24,8 @@ def flatten(record: Record) -> Record:
 
     A GeoJSON feature becomes its properties, its id and its geometry.
     """
+    if isinstance(record.get("temporalGeometry"), dict):
+        record = _moving_feature(record)
     if record.get("type") == "Feature" and "geometry" in record:
         properties = record.get("properties")
         named = {"id": record["id"]} if "id" in record else {}
@@ -42,6 +44,28 @@ def flatten(record: Record) -> Record:
     return flat
 
 
+def _moving_feature(feature: Record) -> Record:
+    """An OGC Moving Feature as a GeoJSON line, whose times and measures are lists."""
+    moving = feature["temporalGeometry"]
+    parts = _objects(moving.get("prisms")) or [moving]
+    if any(part.get("type") != "MovingPoint" for part in parts):
+        return feature
+    points, times = (
+        [item for part in parts if isinstance(part.get(key), list) for item in part[key]]
+        for key in ("coordinates", "datetimes")
+    )
+    properties = {**next(iter(_objects([feature.get("properties")])), {}), "datetimes": times}
+    for group in _objects(feature.get("temporalProperties")):
+        if group.get("datetimes") == times:
+            properties |= {k: v.get("values") for k, v in group.items() if isinstance(v, dict)}
+    line = {"type": "LineString", "coordinates": points}
+    return {**feature, "type": "Feature", "geometry": line, "properties": properties}
+
+
+def _objects(value: Any) -> list[Record]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def to_table(records: list[Record], file: File, request: Request, *, first: bool) -> pa.Table:
     """The wanted columns of flat records, as text or lists of text.
 
@@ -55,13 +79,15 @@ def to_table(records: list[Record], file: File, request: Request, *, first: bool
         apart = len(keys) > 1 and any(sum(key in r for key in keys) > 1 for r in records)
         groups += [[key] for key in keys] if apart else [keys]
     names = [keys[0] for keys in groups]
-    if first and records:
+    if first and records and not request.late_keys:
         request.select(names, file, loose=True)
     wanted = {name: names.index(name) for name in names} if request.wanted is None else {}
+    columns = {}
     for want in request.wanted or ():
         if (place := want.find(names, file.name)) is not None:
             wanted[want.name] = place
-    columns = {}
+        elif not want.of_file and want.name not in file.labels:
+            columns[want.name] = pa.nulls(len(records), pa.string())
     for name, place in wanted.items():
         values = [record.get(groups[place][0]) for record in records]
         for key in groups[place][1:]:
@@ -86,7 +112,9 @@ def in_chunks(
     def job() -> Job:
         table = to_table(records, file, request, first=first)
         places = np.array(numbers, np.int64)
-        return ready(Rows(table, [file], places, unit, bad=bad, size=size, facts=dict(facts)))
+        return ready(
+            Rows(table, [file], places, unit, bad=bad, size=size, facts={**facts, Fact.RECORDS: ""})
+        )
 
     for number, record, used in items:
         if size >= request.chunk_bytes // 4:  # as Python objects, records weigh far more

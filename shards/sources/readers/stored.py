@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from trajfeed.shards.catalog.manifest import Manifest
 from trajfeed.shards.catalog.versions import read_manifest
 from trajfeed.shards.reading import opening
 from trajfeed.shards.sources.files import File
@@ -15,13 +16,17 @@ SPLIT_COLUMN = "stored split"
 
 
 def read(files: Iterable[File], request: Request) -> Iterator[Job]:
-    facts = {Fact.READ_AS: "a trajfeed dataset", Fact.OURS: SPLIT_COLUMN}
     for file in files:
-        yield from read_tables(_tables(file), file, request, facts)
+        manifest = read_manifest(file.location)
+        facts = {Fact.READ_AS: "a trajfeed dataset", Fact.OURS: SPLIT_COLUMN}
+        if len(manifest.splits) > 1:
+            facts[Fact.WAS_SPLIT] = "several"
+        elif any(len(r.get("settings", {}).get("split", ())) > 1 for r in manifest.reports):
+            facts[Fact.WAS_SPLIT] = "once"
+        yield from read_tables(_tables(file, manifest), file, request, facts)
 
 
-def _tables(file: File) -> Iterator[pa.Table]:
-    manifest = read_manifest(file.location)
+def _tables(file: File, manifest: Manifest) -> Iterator[pa.Table]:
     for split in manifest.splits:
         source = opening.open_split(file.location, manifest, split)
         for table in opening.read_tables(source, manifest.columns):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.sources.files import File
+from trajfeed.shards.sources.files import COMPRESSIONS, File, decompressed
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
 from trajfeed.shards.sources.readers.records import Record, in_chunks
 from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request
@@ -76,6 +76,11 @@ def _grouped(file: File) -> Iterator[tuple[str, dict[str, bytes]]]:
 
 
 def _decode(name: str, data: bytes) -> dict[str, Any]:
+    if name.lower().endswith(COMPRESSIONS):
+        name = name.rpartition(".")[0]
+        data = decompressed(io.BufferedReader(io.BytesIO(data))).read(MAX_ROW_BYTES + 1)
+        if len(data) > MAX_ROW_BYTES:
+            raise ValueError("it is too large for one row")
     column, _, kind = name.rpartition(".")
     if kind == "npy":
         array = np.load(io.BytesIO(data), allow_pickle=False)

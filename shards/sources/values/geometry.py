@@ -1,6 +1,6 @@
 """Lines and points, from JSON lists of pairs, WKT, WKB, GeoJSON and nested Arrow lists."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,16 @@ from trajfeed.shards.sources.rows import quote
 from trajfeed.shards.sources.values.lists import is_list, unpack
 from trajfeed.shards.sources.values.numbers import (
     NUMBER,
-    Faults,
     is_number,
     is_text,
     matches,
+    to_text,
     try_cast,
 )
-from trajfeed.shards.sources.values.shape import parse_shape
+from trajfeed.shards.sources.values.shape import Shapes, parse_shapes
+
+PAIR = rf"[\[(]? *({NUMBER}) *[,; ] *({NUMBER})(?: *[,; ] *{NUMBER})? *[\])]?"
+"""One point in a cell, perhaps with a height."""
 
 _PAIR = rf"\[ *{NUMBER} *, *{NUMBER} *\]"
 _WKT_PAIR = rf"{NUMBER} {NUMBER}"
@@ -26,18 +29,6 @@ _LINE = rf"\[{_PAIR}(?:, *{_PAIR})*\]"
 _WKT_LINE = rf"LINESTRING ?\({_WKT_PAIR}(?:, ?{_WKT_PAIR})*\)"
 _WKT_POINT = rf"POINT ?\({_WKT_PAIR}\)"
 _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
-
-
-@dataclass
-class Shapes:
-    """The geometries of a column. A row has any number of parts, and a part of points."""
-
-    rows: Ints  # the row of each part, rising
-    offsets: Ints  # where each part's points begin
-    x: Array
-    y: Array
-    faults: Faults
-    lines: int  # how many rows hold something other than a single point
 
 
 def parse_geometry(values: pa.Array, *, any_srid: bool = False) -> Shapes:
@@ -74,22 +65,26 @@ def _from_text(text: pa.Array, any_srid: bool) -> Shapes:
 
 
 def _one_by_one(values: pa.Array, places: Ints, any_srid: bool) -> Shapes:
-    rows, parts, faults, lines = [], [], {}, 0
-    for row, value in zip(places.tolist(), values.to_pylist(), strict=True):
-        try:
-            found, is_point = parse_shape(value, any_srid)
-        except ValueError as error:
-            faults[row] = f"{quote(value)} cannot be read as a line or a point: {error}."
-            continue
-        rows += [row] * len(found)
-        parts += found
-        lines += not is_point
-    points = np.concatenate([np.empty((0, 2)), *parts])
-    offsets = offsets_of(np.array([len(part) for part in parts], np.int64))
-    return Shapes(np.array(rows, np.int64), offsets, points[:, 0], points[:, 1], faults, lines)
+    written = values.to_pylist()
+    shapes = _merge(*parse_shapes(written, places, any_srid))
+    for row, reason in shapes.faults.items():
+        value = quote(written[np.searchsorted(places, row)])
+        shapes.faults[row] = f"{value} cannot be read as a line or a point: {reason}."
+    return shapes
+
+
+def pairs_as_points(values: pa.Array) -> pa.Array:
+    """Cells such as "[8.1, 47.1]", "(8.1 47.1)" or "8.1,47.1" as WKT. Others stay as they are."""
+    if is_list(values.type):
+        values = pc.binary_join(values.cast(pa.large_list(pa.string())), ",")
+    return pc.replace_substring_regex(to_text(values), f"^{PAIR}$", r"POINT(\1 \2)")
 
 
 def _merge(first: Shapes, second: Shapes) -> Shapes:
+    if not len(first.rows):
+        return replace(
+            second, faults=first.faults | second.faults, lines=first.lines + second.lines
+        )
     rows = np.concatenate([first.rows, second.rows])
     order = np.argsort(rows, kind="stable")
     starts = np.concatenate([first.offsets[:-1], second.offsets[:-1] + len(first.x)])[order]

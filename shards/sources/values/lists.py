@@ -11,7 +11,7 @@ from trajfeed.shards.model.columns import Ints, view_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.rows import quote, strings
 from trajfeed.shards.sources.values.json_text import parse_json
-from trajfeed.shards.sources.values.numbers import NULLS, Faults, is_text
+from trajfeed.shards.sources.values.numbers import NULLS, Faults, is_text, to_text, without_blanks
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -54,6 +54,12 @@ def parse_lists(values: pa.Array) -> tuple[Ints, pa.Array, Faults]:
             rows.append([])
     flat = [i if i is None or isinstance(i, str) else json.dumps(i) for row in rows for i in row]
     return offsets_of(np.array([len(row) for row in rows], np.int64)), strings(flat), faults
+
+
+def split_bare_lists(text: pa.Array) -> pa.Array:
+    """Lists from text without brackets, such as "11,12,13" or "11 12 13"."""
+    text = pc.replace_substring_regex(without_blanks(to_text(text)), r"[\s,;|]+", " ")
+    return pc.split_pattern(pc.utf8_trim(text, " "), " ")
 
 
 def _items(text: str) -> list[Any]:

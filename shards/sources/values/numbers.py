@@ -17,6 +17,14 @@ NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "null", "NULL", "N
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
+_SPACES = r"[ '’\x{a0}\x{202f}\x{2009}]"
+# Each mark between thousands: as a pattern, the groups of digits that it parts, the decimal mark.
+_GROUPED = {
+    ",": (",", r"(?:,\d\d)*(?:,\d{3})+", r"\."),  # India's groups above the first are of two
+    ".": (r"\.", r"(?:\.\d{3})+", ","),
+    " ": (_SPACES, rf"(?:{_SPACES}\d{{3}})+", "[.,]"),
+}
+
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
@@ -57,7 +65,10 @@ def to_text(values: pa.Array, *, trim: bool = True) -> pa.Array:
         values = values if whole is None else whole
     text = try_cast(values, pa.string())
     if text is None:
-        spelled = [v.hex() if isinstance(v, bytes) else v and str(v) for v in values.to_pylist()]
+        spelled = [
+            v.hex() if isinstance(v, bytes) else v if v is None else str(v)
+            for v in values.to_pylist()
+        ]
         text = pa.array(spelled, pa.string())
     if not trim or not is_text(values.type):
         return text
@@ -66,22 +77,88 @@ def to_text(values: pa.Array, *, trim: bool = True) -> pa.Array:
     return pc.if_else(pc.equal(lengths, 0), None, text) if pc.min(lengths).as_py() == 0 else text
 
 
-def with_points(text: pa.Array, decimal_comma: bool) -> pa.Array:
-    """Numbers as people type them, spelled as programs do."""
-    text = pc.replace_substring(text, "−", "-")
+def with_points(text: pa.Array, decimal_comma: bool, thousands: str = "") -> pa.Array:
+    """Numbers as people type them, spelled as programs do.
+
+    A lone comma or point before three digits parts the thousands only if `thousands` is that mark.
+    """
+    text = ungrouped(pc.replace_substring(text, "−", "-"), thousands)
     return pc.replace_substring(text, ",", ".", max_replacements=1) if decimal_comma else text
 
 
-def parse_numbers(values: pa.Array, decimal_comma: bool) -> tuple[Array, Faults]:
-    """Finite float64 numbers, with NaN for those that are missing or faulty."""
+def ungrouped(text: pa.Array, thousands: str = "") -> pa.Array:
+    """`text` without the marks between thousands."""
+    if thousands != "." and not matches(text, rf".*(,|{_SPACES}|\..*\.).*").any():
+        return text
+    for mark, (pattern, groups, decimal) in _GROUPED.items():
+        sure = rf"{groups}(?:{pattern}\d{{3}}|{decimal}\d*)"
+        loose = mark in (thousands, " ")
+        found = matches(text, rf"[-+]?[1-9]\d{{0,2}}(?:{sure}{f'|{groups}' * loose})")
+        if found.any():
+            text = pc.if_else(
+                found,
+                pc.replace_substring(pc.replace_substring_regex(text, pattern, ""), ",", "."),
+                text,
+            )
+    return text
+
+
+def thousands_mark(text: pa.Array) -> str | None:
+    """The mark that these numbers cannot be using for decimals; "" if they use both; else None."""
+    text = pc.replace_substring(text, "−", "-")
+    shown = {
+        mark
+        for mark, own, other in ((",", ",", r"\."), (".", r"\.", ","))
+        if matches(
+            text,
+            rf"\s*[-+]?(\d*{other}(\d\d?|\d{{4,}})|(0|\d{{4,}}){other}\d+|[\d{own}]+{own}\d{{3}}({own}\d{{3}}|{other}\d+))\s*",
+        ).any()
+    }
+    return None if not shown else "" if len(shown) > 1 else shown.pop()
+
+
+def parse_degrees(values: pa.Array, hemispheres: str) -> tuple[Array, Faults]:
+    """As `parse_numbers`, and also 27.1N, W 58.1 and 47°06'30"N. `hemispheres` is "NS" or "EW"."""
+    numbers, faults = parse_numbers(values, decimal_comma=True, plain=True)
+    if not faults or not is_text(values.type):
+        return numbers, faults
+    places = np.array(list(faults))
+    text = pc.replace_substring(
+        pc.replace_substring(pc.utf8_upper(values.take(places)), ",", "."), "−", "-"
+    )
+    part = r"\d{1,3}(?:\.\d+)?"
+    sixty = r"[0-5]?\d(?:\.\d+)?"
+    found = pc.extract_regex(
+        text,
+        rf"^\s*(?P<before>[-+{hemispheres}]?)\s*(?P<d>{part})(?:[°º\s]+(?P<m>{sixty})"
+        rf"(?:['′’\s]+(?P<s>{sixty}))?['′’\"″”]*)?[°º\s]*(?P<after>[{hemispheres}]?)\s*$",
+    )
+    before, after = found.field("before"), found.field("after")
+    sign = pc.binary_join_element_wise(before, after, "")
+    good = view_numbers(found.is_valid()) & matches(sign, ".?") & matches(text, ".*[°ºNSEW].*")
+    d, m, s = (view_numbers(pc.utf8_lpad(found.field(k), 1, "0").cast(pa.float64())) for k in "dms")
+    degrees = (d + m / 60 + s / 3600) * np.where(matches(sign, "[-SW]"), -1, 1)
+    numbers = numbers.copy()
+    numbers[places[good]] = degrees[good]
+    return numbers, {place: faults[place] for place in places[~good].tolist()}
+
+
+def parse_numbers(
+    values: pa.Array, decimal_comma: bool, thousands: str = "", *, plain: bool = False
+) -> tuple[Array, Faults]:
+    """Finite float64 numbers, NaN where missing or faulty. `plain` ones have no thousands."""
     faults = {}
     if pa.types.is_decimal(values.type):  # Arrow's own conversion can be a bit off
         values = values.cast(pa.string())
     readable = is_text(values.type) or is_number(values.type) or pa.types.is_null(values.type)
-    numbers = try_cast(values, pa.float64()) if readable else None
+    misleads = thousands == "." and is_text(values.type)
+    numbers = try_cast(values, pa.float64()) if readable and not misleads else None
     if numbers is None:
         written = without_blanks(to_text(values))
-        text = with_points(written, decimal_comma)
+        if plain:
+            text = pc.replace_substring(pc.replace_substring(written, "−", "-"), ",", ".")
+        else:
+            text = with_points(written, decimal_comma, thousands)
         good = matches(text, NUMBER)
         numbers = pc.if_else(good, text, None).cast(pa.float64())
         wrong = np.flatnonzero(~good & view_numbers(text.is_valid()))

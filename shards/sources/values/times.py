@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, view_numbers
+from trajfeed.shards.model.time_units import UNITS, scale_each
 from trajfeed.shards.sources.rows import quote
 from trajfeed.shards.sources.values.numbers import (
     NUMBER,
@@ -22,14 +25,16 @@ from trajfeed.shards.sources.values.numbers import (
     with_points,
     without_blanks,
 )
-
-UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-"""Microseconds in each unit of Unix time."""
+from trajfeed.shards.sources.values.zones import find_zone, to_utc, written_zone
 
 _ORDERS = ("day-first", "month-first")
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 and 9999
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_ZONE = r"\s*(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?"
+# An offset, an abbreviation or a name; then a name in brackets, as Java and JavaScript add it.
+_ZONE = (
+    r"\s*(?P<zone>z|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]{3,4}|[a-z]+/[a-z_/+\d-]+)?"
+    r"(?:\[(?P<region>[a-z_/+:\d-]+)\]| \([a-z ]+\))?"
+)
 _CLOCK = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?\s*(?P<half>[ap]m)?" + _ZONE
 _THEN_CLOCK = rf"(?:(?:t|,?\s+){_CLOCK})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
@@ -42,6 +47,7 @@ _PATTERNS = (
     rf"{_WEEKDAY}(?P<d>\d\d?)[-/ ]{_NAME}[-/ ](?P<Y>\d{{4}}){_THEN_CLOCK}",
     rf"{_WEEKDAY}{_NAME}\s+(?P<d>\d\d?),?\s+(?P<Y>\d{{4}}){_THEN_CLOCK}",
     r"(?P<Y>\d{4})(?P<m>\d\d)(?P<d>\d\d)[t ](?P<H>\d\d)(?P<M>\d\d)(?P<S>\d\d)" + _ZONE,
+    r"(?P<Y>\d{4})(?P<m>\d\d)(?P<d>\d\d)[t ]" + _CLOCK,
 )
 
 
@@ -52,6 +58,20 @@ class Clock:
     format: str | None = None  # as --time-format; None reads what is written unambiguously
     zone: str = "UTC"  # of times that name none
     usual_unit: str = "s"  # of numbers whose size does not give their unit away
+    thousands: str = ""  # see `with_points`
+    parts: tuple[str, ...] = ()  # what each column holds, where several make one time
+
+    @property
+    def has_no_date(self) -> bool:
+        return "%" in (self.format or "") and not re.search("%-?[YyGmbBhdjcx]", self.format or "")
+
+
+class Written(NamedTuple):
+    """Times as they are written."""
+
+    micros: Ints  # `NO_TIME` for those that are missing or faulty
+    is_local: Array | bool  # whether each is what a wall clock shows, rather than UTC
+    faults: Faults
 
 
 def check_format(text: str) -> None:
@@ -60,30 +80,44 @@ def check_format(text: str) -> None:
         return
     try:
         if "%" in text:
-            _strptime(pa.array([""]), Clock(text))
+            _strptime(pa.array([""]), text)
             return
     except duckdb.Error:
         pass
     raise UsageError(
         f"--time-format {text!r} is not known. Give a pattern such as '%d/%m/%Y %H:%M:%S', or "
-        "day-first, month-first, s, ms, us, ns, excel, or a frame rate such as 25fps."
+        "day-first, month-first, s, ms, us, ns, min, h, d, excel, or a frame rate such as 25fps."
     )
 
 
 def parse_times(values: pa.Array, clock: Clock) -> tuple[Ints, Faults]:
     """Microseconds in UTC, with `NO_TIME` for the times that are missing or faulty."""
+    written = read_times(values, clock)
+    return in_utc(written, clock.zone)[0], written.faults
+
+
+def in_utc(written: Written, zone: str) -> tuple[Ints, Ints | None]:
+    """The times in UTC and, if any are local, the second result of `zones.to_utc` for each."""
+    if zone == "UTC" or not np.any(written.is_local):
+        return written.micros, None
+    times, again = to_utc(written.micros, find_zone(zone) or UTC)
+    return np.where(written.is_local, times, written.micros), again * written.is_local
+
+
+def read_times(values: pa.Array, clock: Clock) -> Written:
+    is_local: Array | bool
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        times = _from_timestamps(values, clock.zone)
+        times, is_local = _from_timestamps(values)
     elif pa.types.is_duration(values.type):
-        times = _micros(values.cast(pa.duration("us"), safe=False))
+        times, is_local = _micros(values.cast(pa.duration("us"), safe=False)), False
     elif clock.format and "%" in clock.format:
-        times = _strptime(without_blanks(to_text(values)), clock)
+        times, is_local = _strptime(without_blanks(to_text(values)), clock.format)
     elif is_number(values.type):
-        times = _from_numbers(values, clock)
+        times, is_local = _from_numbers(values, clock), clock.format == "excel"
     else:
-        times = _from_text(to_text(values, trim=False), clock)
+        times, is_local = _from_text(to_text(values, trim=False), clock)
     if not len(times) or (times.min() >= _FIRST and times.max() <= _LAST):
-        return times, {}
+        return Written(times, is_local, {})
     lost = (times < _FIRST) | (times > _LAST)
     written = without_blanks(to_text(values))
     wrong = np.flatnonzero(lost & view_numbers(written.is_valid()))
@@ -91,7 +125,7 @@ def parse_times(values: pa.Array, clock: Clock) -> tuple[Ints, Faults]:
     hint = hint if clock.format else "is not a time. If it is, describe it with --time-format."
     texts = written.take(wrong).to_pylist()
     faults = {at: f"{quote(text)} {hint}" for at, text in zip(wrong.tolist(), texts, strict=True)}
-    return np.where(lost, NO_TIME, times), faults
+    return Written(np.where(lost, NO_TIME, times), is_local, faults)
 
 
 def order_of_dates(values: pa.Array) -> str | None:
@@ -104,28 +138,13 @@ def order_of_dates(values: pa.Array) -> str | None:
     return "ambiguous" if np.any(a != b) else None
 
 
-def to_local(times: Ints, zone: str) -> Ints:
-    """What a wall clock in `zone` shows at each time."""
-    if zone == "UTC":
-        return times
-    stamps = pa.array(times, pa.timestamp("us", zone), mask=times == NO_TIME)
-    return _micros(pc.local_timestamp(stamps))
-
-
 def _micros(stamps: pa.Array) -> Ints:
     integers = stamps.cast(pa.int64())
     return view_numbers(integers.fill_null(NO_TIME) if integers.null_count else integers)
 
 
-def _from_timestamps(stamps: pa.Array, zone: str) -> Ints:
-    if getattr(stamps.type, "tz", None) or zone == "UTC":
-        return _micros(stamps.cast(TIMESTAMP, safe=False))
-    stamps = stamps.cast(pa.timestamp("us"), safe=False)
-    return _micros(pc.assume_timezone(stamps, zone, ambiguous="earliest", nonexistent="latest"))
-
-
-def _from_local(times: Ints, zone: str) -> Ints:
-    return _from_timestamps(pa.array(times, pa.timestamp("us"), mask=times == NO_TIME), zone)
+def _from_timestamps(stamps: pa.Array) -> tuple[Ints, bool]:
+    return _micros(stamps.cast(TIMESTAMP, safe=False)), not getattr(stamps.type, "tz", None)
 
 
 def _frame_rate(text: str | None) -> float | None:
@@ -141,50 +160,52 @@ def _from_numbers(values: pa.Array, clock: Clock) -> Ints:
         scale = 1e6 / rate
     elif clock.format == "excel":  # days since 1900, whose fractions are good to a millisecond
         floats, scale = np.rint((floats - 25_569) * 86_400_000), 1e3
-    elif clock.format not in UNITS:  # 1989 to 2103 has another size in each unit
-        for micros in UNITS.values():
-            if (plausible := (size >= 6e14 / micros) & (size < 4.2e15 / micros)).any():
-                scale = micros if plausible.all() else np.where(plausible, micros, scale)
+    elif clock.format not in UNITS:
+        scale = scale_each(size, clock.usual_unit)
     with np.errstate(over="ignore", invalid="ignore"):
         good = np.abs(floats * scale) <= _LAST
         times = np.rint(np.where(good, floats * scale, 0)).astype(np.int64)
     if pa.types.is_integer(values.type) and np.any(size > 2**53):  # too fine for a float
         exact = view_numbers(values.fill_null(0)).astype(np.int64)
         times = np.where(scale == UNITS["ns"], exact // 1000, times)
-    times = np.where(good, times, NO_TIME)
-    return _from_local(times, clock.zone) if clock.format == "excel" else times
+    return np.where(good, times, NO_TIME)
 
 
-def _from_text(text: pa.Array, clock: Clock) -> Ints:
+def _from_text(text: pa.Array, clock: Clock) -> tuple[Ints, Array | bool]:
     for kind in (pa.timestamp("us"), TIMESTAMP):
         if (stamps := try_cast(text, kind)) is not None:
-            return _from_timestamps(stamps, clock.zone)
+            return _from_timestamps(stamps)
     for kind in (pa.int64(), pa.float64()):
         if (numbers := try_cast(text, kind)) is not None:
-            return _from_numbers(numbers, clock)
+            return _from_numbers(numbers, clock), clock.format == "excel"
     coded = text.dictionary_encode(null_encoding="encode")
-    distinct = pc.ascii_lower(without_blanks(coded.dictionary))
-    times = np.full(len(distinct), NO_TIME)
+    distinct = pc.replace_substring_regex(
+        pc.ascii_lower(without_blanks(coded.dictionary)), r"[\x{a0}\x{202f}]", " "
+    )
+    times, is_local = (
+        np.full(len(distinct), NO_TIME),
+        np.full(len(distinct), clock.format == "excel"),
+    )
     left = np.flatnonzero(view_numbers(distinct.is_valid()))
     for pattern in _PATTERNS:
         found = pc.extract_regex(distinct.take(left), f"^{pattern}$")
         matched = view_numbers(found.is_valid())
         if matched.any():
-            times[left[matched]] = _from_parts(found.drop_null(), clock)
+            times[left[matched]], is_local[left[matched]] = _from_parts(found.drop_null(), clock)
             left = left[~matched]
-    rest = with_points(distinct.take(left), decimal_comma=True)
+    rest = with_points(distinct.take(left), clock.thousands != ",", clock.thousands)
     whole = matches(rest, r"-?\d{1,18}|[1-8]\d{18}")
     for kind, fits in ((pa.int64(), whole), (pa.float64(), matches(rest, NUMBER) & ~whole)):
         times[left[fits]] = _from_numbers(rest.filter(fits).cast(kind), clock)
-    return times[view_numbers(coded.indices)]
+    return times[view_numbers(coded.indices)], is_local[view_numbers(coded.indices)]
 
 
 def _integers(digits: pa.Array) -> Ints:
     return view_numbers(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
 
 
-def _from_parts(found: pa.StructArray, clock: Clock) -> Ints:
-    """Times from the named groups of one of the patterns."""
+def _from_parts(found: pa.StructArray, clock: Clock) -> tuple[Ints, Array]:
+    """Times from the named groups of one of the patterns, and which of them name no zone."""
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
     if "a" in parts:
         day_first = clock.format == "day-first"
@@ -208,27 +229,31 @@ def _from_parts(found: pa.StructArray, clock: Clock) -> Ints:
     days = months.astype("datetime64[D]") + (day - 1)
     good &= days.astype("datetime64[M]") == months
     seconds = ((days.astype(np.int64) * 24 + hour) * 60 + minute) * 60 + second
-    wall = seconds * 1_000_000 + fraction
-    zones = parts["zone"].dictionary_encode()
-    offsets = np.array([_offset(zone) for zone in zones.dictionary.to_pylist()])
-    offset = offsets[view_numbers(zones.indices)]
-    good &= np.isnan(offset) | (np.abs(offset) <= 18 * 3600)
-    fixed = wall - np.nan_to_num(offset).astype(np.int64) * 1_000_000
-    return np.where(good, np.where(np.isnan(offset), _from_local(wall, clock.zone), fixed), NO_TIME)
+    walls = np.where(good, seconds * 1_000_000 + fraction, NO_TIME)
+    zones = pc.if_else(pc.equal(parts["zone"], ""), parts["region"], parts["zone"])
+    return in_written_zones(walls, zones)[0], matches(zones, "")
 
 
-def _offset(zone: str) -> float:
-    """Seconds east of UTC; NaN for a time that names no zone."""
-    match = re.search(r"([+-])(\d\d??):?(\d\d)?$", zone)
-    if not match:
-        return 0 if zone else np.nan
-    return (int(match[2]) * 3600 + int(match[3] or 0) * 60) * (-1 if match[1] == "-" else 1)
+def in_written_zones(walls: Ints, zones: pa.Array) -> tuple[Ints, Ints]:
+    """`zones.to_utc`, each in its own zone. An unknown zone gives `NO_TIME`, and "" no change."""
+    coded = zones.fill_null("").dictionary_encode()
+    times, again, codes = walls.copy(), np.zeros(len(walls), np.int64), view_numbers(coded.indices)
+    for code, name in enumerate(coded.dictionary.to_pylist()):
+        if name and (zone := written_zone(name)):
+            times[codes == code], again[codes == code] = to_utc(walls[codes == code], zone)
+        elif name:
+            times[codes == code] = NO_TIME
+    return times, again
 
 
-def _strptime(text: pa.Array, clock: Clock) -> Ints:
-    assert clock.format
-    parsed = f"try(strptime(text, {sql.literal(clock.format)}))"
+def _strptime(text: pa.Array, form: str) -> tuple[Ints, bool]:
+    if digits := re.search(r"(?:^| )%H%M(%S)?(?:\.%f)?$", form):  # 930 has lost its leading zero
+        for short in range(1, width := 6 if digits[1] else 4):
+            lost = rf"(^| )(\d{{{short}}}(?:\.\d+)?)$"
+            text = pc.replace_substring_regex(text, lost, r"\1" + "0" * (width - short) + r"\2")
+    parsed = f"try(strptime(text, {sql.literal(form)}))"
     with sql.connect() as connection:
-        stamps = sql.evaluate(connection, parsed, pa.table({"text": text}))
-    in_utc = re.search(r"(?<!%)(Z|UTC|GMT)$", clock.format)
-    return _from_timestamps(stamps, "UTC" if in_utc else clock.zone)
+        times, is_local = _from_timestamps(
+            sql.evaluate(connection, parsed, pa.table({"text": text}))
+        )
+    return times, is_local and not re.search(r"(?<!%)(Z|UTC|GMT)$", form)

@@ -147,7 +147,9 @@ def test_a_type_may_change_after_the_first_100000_rows(tmp_path):
 
 def test_points_with_equal_times_keep_their_input_order_across_chunks(tmp_path):
     lines = [f"{i % 2},{1_600_000_009 - i % 10},{i},0\n" for i in range(120_000)]
-    built = build_from(tmp_path, "id,time,x,y\n" + "".join(lines), memory_limit="100MB")
+    built = build_from(
+        tmp_path, "id,time,x,y\n" + "".join(lines), memory_limit="10MB", id=1, time=2
+    )
     for owner, row in enumerate(built.rows):
         assert row["x"] == sorted(range(owner, 120_000, 2), key=lambda i: -(i % 10))
 
@@ -204,7 +206,7 @@ REFUSED = {
     "spreadsheet days": (HEADER + "a,44269.375,8,47\n" * 2, r"--time-format excel"),
     "ruined ids": (HEADER + "1.37E+18,1600000000,8,47\n" * 2, r"rounded by a spreadsheet"),
     "no id in a row": (CLEAN + LINES[0][3:], r"line 8, column 'id': the row has no id"),
-    "no header": ("".join(LINES), r"no header.*by number.*--layout if it is tdrive"),
+    "no header": ("".join(LINES), r"no header.*by number.*--layout tdrive if it is"),
     "no positions": (
         table(("a", 0, "", ""), ("a", 1, "NA", "NaN")),
         r"keeps nothing.*2 had no pos",

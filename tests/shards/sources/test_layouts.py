@@ -112,13 +112,17 @@ CASES = {
     ),
     "eth-ucy": (
         {"eth.txt": "790.0\t1.0\t9.57\t3.79\n780\t1\t8.46\t3.59\n", "hotel.txt": "0.0\t1.0\t1.4\t-5.7\n"},
-        ["1", "1"], (8.46, 3.59, "1970-01-01 00:00:31.2"), [2, 1], {},
+        ["eth/1", "hotel/1"], (8.46, 3.59, "1970-01-01 00:00:31.2"), [2, 1], {},
+    ),
+    "didi": (
+        {"xian.csv": 'c1,ab,"[104.04 30.7 1539100000, 104.05 30.8 1539100003]"\nd2,ab,"[104.1 30.6 1539100009]"\ne3,ab,[]\n'},
+        ["c1", "d2"], (104.04, 30.7, "2018-10-09 15:46:40"), [2, 1], {"empty": 1},
     ),
 }  # fmt: skip
 
 
 def test_every_layout_has_a_case():
-    assert list(CASES) == list(LAYOUTS)
+    assert [*CASES, "tokens"] == list(LAYOUTS)  # which has no positions: see test_misreads.py
 
 
 @pytest.mark.parametrize("name", CASES)

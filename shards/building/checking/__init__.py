@@ -1,0 +1,1 @@
+"""One check of the built trajectories, for the signs that a misread leaves, and its advice."""
