@@ -61,7 +61,7 @@ def possible_ids(sample: Rows, names: list[str], scan: Scan) -> list[str]:
 def named_like_ids(sample: Rows, names: list[str]) -> list[str]:
     """Those of the columns whose names end in "id", and whose values repeat."""
     names = [name for name in names if re.search("(?<!val)(?<!gr)id$", simple(name))]
-    return [name for name in names if not _is_unique(to_text(sample.column(name)))]
+    return [name for name in names if not _is_unique(to_text(sample.column(name)).drop_null())]
 
 
 def has_one_entity(sample: Rows, ids: Sequence[str], entity: str) -> bool:

@@ -112,6 +112,9 @@ def build(
     shard_points: Annotated[int, _flag("shard-points", "N", "Points in a shard.")] = 32_000_000,
     memory_limit: Annotated[str, _flag("memory-limit", "SIZE", "Beyond it, use TMPDIR.")] = "1GB",
     engine: Annotated[str, _flag("engine", "local|ray", "One machine, or a cluster.")] = "local",
+    retry: Annotated[
+        float | None, _flag("retry", "SECONDS", "How long to keep trying a remote output.")
+    ] = None,
     as_json: Annotated[bool, _flag("json", None, "Print the report as JSON.")] = False,
     storage_option: options.StorageOptions = None,
 ) -> None:
@@ -122,11 +125,13 @@ def build(
     flags = dict(locals())
     from trajfeed.shards.building.build import build
     from trajfeed.shards.storage.address import Address
+    from trajfeed.shards.storage.retry import Retry
 
     for name in ("inputs", "output", "as_json", "storage_option"):
         del flags[name]
     flags |= {
         "keep": ",".join(keep or ()),
+        "retry": None if retry is None else Retry(deadline=retry),
         "storage_options": options.storage_options(storage_option),
     }
     with show_progress() as progress:

@@ -93,7 +93,8 @@ def _varies(values: Array, table: ArrowBatch) -> Array:
 def _steps(chosen: Array, table: ArrowBatch) -> Array:
     """How many steps of each trajectory are `chosen`, which has one for each two neighbours."""
     totals = np.append(0, np.cumsum(chosen))
-    return np.subtract(totals[table.offsets[1:] - 1], totals[table.offsets[:-1]])
+    counts: Array = totals[table.offsets[1:] - 1] - totals[table.offsets[:-1]]
+    return counts
 
 
 def _count_far(zeros: Array, table: ArrowBatch, planar: bool) -> int:
