@@ -1,7 +1,7 @@
 """WebDataset tar shards: a trajectory is two members, and a block is a run of them.
 
-`KEY.npy` is a structured array of the float and timestamp point columns. `KEY.json` holds the
-other columns, whose nulls NumPy could not express.
+`KEY.npy` is a structured array of the float, timestamp and vector point columns. `KEY.json`
+holds the other columns, whose nulls NumPy could not express.
 """
 
 import io
@@ -59,7 +59,7 @@ class _Writer:
         lists = block[next(c.name for c in self._columns if c.kind == "point")].chunk(0)
         offsets = offsets_of(lists.value_lengths().to_numpy()).tolist()
         numeric = [column for column in self._columns if _in_npy(column)]
-        points = np.empty(offsets[-1], [(c.name, _DTYPES[c.type]) for c in numeric])
+        points = np.empty(offsets[-1], [(c.name, _dtype(c)) for c in numeric])
         for column in numeric:
             points[column.name] = from_arrow(block[column.name].chunk(0).flatten())
         others = {c.name: _json_values(block, c) for c in self._columns if not _in_npy(c)}
@@ -91,10 +91,18 @@ class _Writer:
 
 
 def _in_npy(column: ColumnSpec) -> bool:
-    return column.kind == "point" and column.type in _DTYPES
+    return column.kind == "point" and (column.type in _DTYPES or column.width > 0)
+
+
+def _dtype(column: ColumnSpec) -> Any:
+    if column.width:
+        return np.dtype(column.type).newbyteorder("<"), (column.width,)
+    return _DTYPES[column.type]
 
 
 def _json_type(column: ColumnSpec) -> pa.DataType:
+    if column.width:
+        return column.field.type
     type = pa.int64() if column.type == "timestamp" else TYPES[column.type]
     return pa.list_(type) if column.kind == "point" else type
 
@@ -126,6 +134,10 @@ def _read_json(lines: Array, columns: Sequence[ColumnSpec]) -> dict[str, pa.Arra
     arrays = {}
     for column in columns:
         values = [row[column.name] for row in rows]
+        if column.width:  # NumPy reads "nan" and "inf" as floats
+            vectors = np.array(values, object).astype(column.type)
+            arrays[column.name] = wrap_numbers(vectors.reshape(len(rows), column.width))
+            continue
         if column.type in ("float32", "float64"):
             values = [float(value) if isinstance(value, str) else value for value in values]
         arrays[column.name] = pa.array(values, _json_type(column)).cast(column.field.type)
@@ -133,9 +145,13 @@ def _read_json(lines: Array, columns: Sequence[ColumnSpec]) -> dict[str, pa.Arra
 
 
 def _json_values(block: pa.Table, column: ColumnSpec) -> list[Any]:
-    """JSON has no number for NaN or infinity, so those are spelled out."""
     values = block[column.name].cast(_json_type(column)).to_pylist()
-    return [str(v) if isinstance(v, float) and not math.isfinite(v) else v for v in values]
+    return [list(map(_spelled, value)) if column.width else _spelled(value) for value in values]
+
+
+def _spelled(value: Any) -> Any:
+    """JSON has no number for NaN or infinity, so those are spelled out."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @kernel

@@ -171,7 +171,7 @@ class _Indexer:
             table = FOREIGN_FORMATS[format].decode_foreign(block, self._columns or present)
             if not len(table):
                 return np.zeros(0, np.int64)
-            table = conform(table, self._time_unit(table))
+            table = conform(table, self._time_unit(table), self._summary.columns)
             lengths = self._summary.inspect(table)
             points = int(lengths.sum())
         if points > LARGEST_GROUP_POINTS:

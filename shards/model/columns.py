@@ -1,4 +1,5 @@
-"""Columns in memory: NumPy arrays for numbers, dictionary codes for strings."""
+"""Columns in memory: NumPy arrays for numbers, with a second axis for vectors, and dictionary
+codes for strings."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
@@ -64,8 +65,17 @@ class Strings:
 Column: TypeAlias = Array | Strings
 
 
+def vector_type(numbers: pa.DataType, width: int) -> pa.DataType:
+    """How a vector is stored. That its numbers cannot be null tells it from a list of points."""
+    return pa.list_(pa.field("element", numbers, nullable=False), width)
+
+
 def wrap_numbers(numbers: Array) -> pa.Array:
     """`numbers` as an Arrow array. Unlike `pa.array`, this does not import pandas."""
+    if numbers.ndim == 2:
+        flat = wrap_numbers(numbers.reshape(-1))
+        kind = vector_type(flat.type, numbers.shape[1])
+        return pa.FixedSizeListArray.from_arrays(flat, type=kind)
     if numbers.dtype == np.bool_:
         return wrap_numbers(numbers.view(np.uint8)).cast(pa.bool_())
     buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
@@ -98,6 +108,10 @@ def from_arrow(array: pa.Array, *, nulls: bool = False) -> Column:
         return Strings(codes, Dictionary(values))
     if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
         return Strings(np.arange(len(array), dtype=np.int32), Dictionary(array))
+    if pa.types.is_fixed_size_list(array.type):
+        width = array.type.list_size
+        flat = array.values.slice(array.offset * width, len(array) * width)
+        return view_numbers(flat).reshape(-1, width)
     numbers = view_numbers(array)
     is_time = pa.types.is_timestamp(array.type)
     if (nulls or array.null_count) and not is_time and numbers.dtype.kind != "f":

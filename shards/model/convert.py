@@ -12,11 +12,12 @@ from trajfeed.shards.model import columns
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
 )
-from trajfeed.shards.model.columns import NO_TIME, Column, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import NO_TIME, Array, Column, view_numbers, wrap_numbers
 from trajfeed.shards.model.kinds import Nullable, joined_notes, nullable
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.trajectory import Item
 from trajfeed.shards.model.values import as_column, notes_after
+from trajfeed.shards.model.vectors import unequal_vectors
 
 _POINTS_AT_ONCE = 250_000
 
@@ -35,7 +36,7 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
         if not isinstance(item, Item):
             raise _not_a_trajectory(item)
     points = {
-        name: as_column(name, np.concatenate([_point_values(item, name) for item in rows]))
+        name: as_column(name, _joined(name, [_point_values(item, name) for item in rows]))
         for name in dict.fromkeys(name for item in rows for name in item._points)
     }
     given = {
@@ -74,7 +75,8 @@ def in_runs(items: Any) -> Iterator[TrajectoryBatch | list[Item]]:
     for item in items:
         if isinstance(item, Item):
             pending.append(item)
-            points += len(item) + 16  # an object weighs as much as some points
+            numbers = max(column.size for column in item._points.values())
+            points += numbers + 16  # an object weighs as much as some points
         if pending and (points >= _POINTS_AT_ONCE or not isinstance(item, Item)):
             yield pending
             pending, points = [], 0
@@ -168,6 +170,14 @@ def table_to_batch(
     index = np.arange(first, first + table.num_rows)
     kinds = {name: note for name, note in notes.items() if note}
     return TrajectoryBatch.from_parts(offsets, points, rows, index, notes=kinds)
+
+
+def _joined(name: str, parts: list[Array]) -> Array:
+    if len({part.shape[1:] for part in parts}) > 1:
+        parts = [part for part in parts if len(part)] or parts[:1]  # an empty one has no width
+        if len(shapes := dict.fromkeys(part.shape[1:] for part in parts)) > 1:
+            raise unequal_vectors(name, *[(*shape, 1)[0] for shape in shapes][:2])
+    return np.concatenate(parts)
 
 
 def _point_values(item: Item, name: str) -> Any:

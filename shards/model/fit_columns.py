@@ -2,10 +2,12 @@
 
 import contextlib
 
+import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.model.columns import TIMESTAMP, from_arrow, to_arrow
+from trajfeed.shards.model.columns import TIMESTAMP, from_arrow, to_arrow, wrap_numbers
 from trajfeed.shards.model.schema import ColumnSpec, conform
+from trajfeed.shards.model.vectors import unequal_vectors
 
 
 def fit_columns(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
@@ -21,9 +23,8 @@ def fit_columns(table: pa.Table, columns: tuple[ColumnSpec, ...]) -> pa.Table:
             fitted[column.name] = _cast(table[column.name].combine_chunks(), column)
         elif column.name == "time" or column.kind == "trajectory":
             fitted[column.name] = pa.nulls(len(table), column.field.type)
-    return conform(
-        pa.table({**fitted, **{n: table[n] for n in table.column_names if n not in fitted}})
-    )
+    others = {name: table[name] for name in table.column_names if name not in fitted}
+    return conform(pa.table({**fitted, **others}))
 
 
 def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
@@ -32,6 +33,9 @@ def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
     if is_list != (column.kind == "point"):
         return array
     target = column.field.type.value_type if is_list else column.field.type
+    if column.width or pa.types.is_fixed_size_list(values.type):
+        values = _cast_vectors(values, column)
+        return pa.ListArray.from_arrays(array.offsets, values) if is_list else values
     if values.type == pa.int64() and target == TIMESTAMP:  # as a batch holds it
         values = to_arrow("time", from_arrow(values))
         return pa.ListArray.from_arrays(array.offsets, values) if is_list else values
@@ -47,3 +51,16 @@ def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
             cast = pa.nulls(len(values), target)
         return pa.ListArray.from_arrays(array.offsets, cast) if is_list else cast
     return array
+
+
+def _cast_vectors(values: pa.Array, column: ColumnSpec) -> pa.Array:
+    if not (column.width and pa.types.is_fixed_size_list(values.type)):
+        kind = column.field.type.value_type if column.kind == "point" else column.field.type
+        return pa.nulls(len(values), kind) if values.null_count == len(values) else values
+    if values.type.list_size != column.width:
+        raise unequal_vectors(column.name, column.width, values.type.list_size)
+    numbers = np.asarray(from_arrow(values))
+    with np.errstate(all="ignore"):
+        cast = numbers.astype(column.type)
+        is_exact = np.array_equal(cast.astype(numbers.dtype), numbers, equal_nan=True)
+    return wrap_numbers(cast) if is_exact and ((cast < 0) == (numbers < 0)).all() else values

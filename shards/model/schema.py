@@ -1,5 +1,6 @@
 """The column types that shards store, and how any Arrow table is brought to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.model.columns import TIMESTAMP, plain, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import TIMESTAMP, plain, vector_type, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.time_units import UNIX_UNITS, guess_unit
+from trajfeed.shards.model.vectors import as_vectors, is_list, list_lengths
 
 TYPES = {
     "bool": pa.bool_(),
@@ -19,6 +22,7 @@ TYPES = {
     "string": pa.string(),
     "timestamp": TIMESTAMP,
 }
+_TYPE_NAMES = {type: name for name, type in TYPES.items()}
 COORDINATES = ("lon", "lat", "x", "y")
 WELL_KNOWN = {
     **dict.fromkeys(COORDINATES, ("point", "float64")),
@@ -29,61 +33,72 @@ WELL_KNOWN = {
 }
 ALIASES = {"seq": ("lon", "lat", "loc"), "ts_seq": ("time",)}
 """TrajDL's columns, and the ones of ours that each may stand for."""
-MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3}
+MICROSECONDS = UNIX_UNITS
 MOST_POINTS = 50_000_000
 """In one trajectory, and in one block."""
 
 
 @dataclass(frozen=True)
 class ColumnSpec:
-    """A stored column. `nulls` says that an integer or boolean column holds a null somewhere."""
+    """A stored column. `nulls` says that an integer or boolean column holds a null somewhere.
+
+    With a `width`, each value is a vector of that many numbers of `type`.
+    """
 
     name: str
     kind: Literal["point", "trajectory"]
     type: str
     nulls: bool = False
+    width: int = 0
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.type}, a {self.kind})"
+        return f"{self.name} ({self.type}{f'[{self.width}]' if self.width else ''}, a {self.kind})"
 
     @property
     def field(self) -> pa.Field:
+        type = vector_type(TYPES[self.type], self.width) if self.width else TYPES[self.type]
+        nullable = not self.width and self.name not in COORDINATES
         if self.kind == "trajectory":
-            return pa.field(self.name, TYPES[self.type])
-        element = pa.field("element", TYPES[self.type], nullable=self.name not in COORDINATES)
-        return pa.field(self.name, pa.list_(element), nullable=False)
+            return pa.field(self.name, type, nullable)
+        return pa.field(self.name, pa.list_(pa.field("element", type, nullable)), nullable=False)
 
 
 def specs_of(schema: pa.Schema) -> tuple[ColumnSpec, ...]:
     """The columns of a table that `conform` returned."""
-    names = {type: name for name, type in TYPES.items()}
-    return tuple(
-        ColumnSpec(field.name, "point", names[field.type.value_type])
-        if pa.types.is_list(field.type)
-        else ColumnSpec(field.name, "trajectory", names[field.type])
-        for field in schema
-    )
+    return tuple(map(_spec_of, schema))
 
 
-def conform(table: pa.Table, time_unit: str = "us") -> pa.Table:
+def conform(table: pa.Table, time_unit: str = "us", known: Sequence[ColumnSpec] = ()) -> pa.Table:
     """`table`, one trajectory a row, in stored types. A `time` of numbers counts in `time_unit`.
 
-    A null list in one point column becomes a list of nulls. Rows may still be empty.
+    A null list in one point column becomes a list of nulls. Rows may still be empty. A list of
+    lists is a vector for each point. A fixed-size list is one for the trajectory, unless it has a
+    number for each point of every row; the `known` columns, of earlier rows, settle that too.
     """
     if len(set(table.column_names)) < table.num_columns:
         raise DataError(f"Two columns have the same name: {', '.join(table.column_names)}.")
     arrays = {name: _one_chunk(table[name]) for name in table.column_names}
-    if "seq" in arrays and _is_list(arrays["seq"].type) and not {"lon", "x", "loc"} & set(arrays):
+    if "seq" in arrays and is_list(arrays["seq"].type) and not {"lon", "x", "loc"} & set(arrays):
         arrays.update(_split_seq(arrays.pop("seq")))
     if "ts_seq" in arrays and "time" not in arrays:
         arrays["time"] = arrays.pop("ts_seq")
-    lists = {name: _lengths(array) for name, array in arrays.items() if _is_list(array.type)}
+    lists = {name: list_lengths(array) for name, array in arrays.items() if is_list(array.type)}
     if not lists:
         raise DataError(
             f"None of the columns ({', '.join(arrays)}) holds lists, so the rows are not "
             "trajectories. For a table with a point a row, use build."
         )
-    lengths = np.maximum.reduce([np.zeros(len(table), np.int64), *lists.values()])
+    before = {column.name: column for column in known}
+    named = np.full(len(table), -1)
+    for name in WELL_KNOWN.keys() & lists.keys():
+        named = np.maximum(named, lists[name])
+    lists = {
+        name: own
+        for name, own in lists.items()
+        if not _is_one_vector(name, arrays[name].type, own, named, before.get(name))
+    }
+    longest = np.maximum.reduce([np.zeros(len(table), np.int64), *lists.values()])
+    lengths = np.where(named >= 0, named, longest)
     if lengths.max(initial=0) > MOST_POINTS:
         raise DataError(f"A trajectory has {lengths.max():,} points; the limit is {MOST_POINTS:,}.")
     offsets = wrap_numbers(offsets_of(lengths)).cast(pa.int32())
@@ -95,7 +110,10 @@ def conform(table: pa.Table, time_unit: str = "us") -> pa.Table:
                 f"{kind} column. Rename it."
             )
         values = _aligned(name, array, lists[name], lengths) if name in lists else array
-        values = _stored(name, values, time_unit)
+        if is_list(values.type) and name not in WELL_KNOWN:
+            values = as_vectors(name, values, before[name].width if name in before else 0)
+        else:
+            values = _stored(name, values, time_unit)
         arrays[name] = pa.ListArray.from_arrays(offsets, values) if name in lists else values
     schema = pa.schema([(name, array.type) for name, array in arrays.items()])
     schema = pa.schema([spec.field for spec in specs_of(schema)])
@@ -103,44 +121,51 @@ def conform(table: pa.Table, time_unit: str = "us") -> pa.Table:
 
 
 def guess_time_unit(table: pa.Table) -> str | None:
-    """The unit that puts a table's numeric times before the year 5000; None if it has none."""
+    """The unit of a table's numeric times, by their size; None if it has none."""
     name = next((n for n in ("time", "ts_seq") if n in table.column_names), None)
-    if name is None or not _is_list(table[name].type):
+    if name is None or not is_list(table[name].type):
         return None
     values = _one_chunk(table[name]).flatten().drop_null()
     if not len(values) or not _is_number(values.type):
         return None
-    largest = np.nanmax(np.abs(view_numbers(values)))
-    return next((u for u, size in MICROSECONDS.items() if largest * float(size) < 1e17), "ns")
+    return guess_unit(view_numbers(values))
+
+
+def _spec_of(field: pa.Field) -> ColumnSpec:
+    has_points = pa.types.is_list(field.type)
+    type = field.type.value_type if has_points else field.type
+    width = getattr(type, "list_size", 0)
+    name = _TYPE_NAMES[type.value_type if width else type]
+    return ColumnSpec(field.name, "point" if has_points else "trajectory", name, width=width)
+
+
+def _is_one_vector(
+    name: str, type: pa.DataType, own: np.ndarray, points: np.ndarray, known: ColumnSpec | None
+) -> bool:
+    """Whether a column of lists holds a vector for each trajectory, not a value for each point."""
+    if known:
+        return known.kind == "trajectory" and known.width > 0
+    if name in WELL_KNOWN or not pa.types.is_fixed_size_list(type) or is_list(type.value_type):
+        return False
+    is_marked = not type.value_field.nullable
+    return is_marked or bool(((own != points) & (own >= 0) & (points >= 0)).any())
 
 
 def _one_chunk(chunks: pa.ChunkedArray) -> pa.Array:
     return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 
-def _is_list(type: pa.DataType) -> bool:
-    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _is_number(type: pa.DataType) -> bool:
     return bool(pa.types.is_integer(type) or pa.types.is_floating(type))
 
 
-def _lengths(array: pa.Array) -> np.ndarray:
-    """The length of each list, -1 for a null one."""
-    import pyarrow.compute as pc
-
-    lengths = view_numbers(pc.list_value_length(array)).astype(np.int64)
-    return np.where(view_numbers(array.is_null()), -1, lengths) if array.null_count else lengths
-
-
 def _split_seq(seq: pa.Array) -> dict[str, pa.Array]:
     points = seq.flatten()
-    if not _is_list(points.type):
+    if not is_list(points.type):
         return {"loc": seq}
-    if (_lengths(points) != 2).any():
+    if (list_lengths(points) != 2).any():
         raise DataError("Every point in column 'seq' must be a pair: longitude and latitude.")
-    offsets = wrap_numbers(offsets_of(np.maximum(_lengths(seq), 0))).cast(pa.int32())
+    offsets = wrap_numbers(offsets_of(np.maximum(list_lengths(seq), 0))).cast(pa.int32())
     numbers, first = points.flatten(), np.arange(0, 2 * len(points), 2)
     return {
         name: pa.ListArray.from_arrays(offsets, numbers.take(wrap_numbers(first + axis)))
@@ -153,7 +178,8 @@ def _aligned(name: str, array: pa.Array, own: np.ndarray, lengths: np.ndarray) -
     if len(wrong := np.flatnonzero((own != lengths) & (own >= 0))):
         raise DataError(
             f"Column {name!r} has {own[wrong[0]]} values in a trajectory of {lengths[wrong[0]]} "
-            "points. Every list column needs one value for each point."
+            "points. Every list column needs one value for each point. For one vector a "
+            "trajectory, give it a fixed-size list type, such as pa.list_(pa.float32(), 8)."
         )
     if not array.null_count:
         return array.flatten()

@@ -30,6 +30,7 @@ class Item:
         id: object,
         time: Any,
         columns: Mapping[str, Any] | None,
+        trajectory_columns: Mapping[str, Any] | None = None,
     ) -> None:
         ids = {"id": as_text(id), "entity_id": as_text(entity_id)}
         self._values: dict[str, Any] = {k: v for k, v in ids.items() if v is not None}
@@ -44,13 +45,21 @@ class Item:
                 points[name] = value
             else:
                 self._values[name] = as_text(value) if name in ids else as_scalar(value)
+        for name, value in (trajectory_columns or {}).items():
+            if name in points or name in self._values:
+                raise DataError(f"Column {name!r} is given twice. Remove it from columns=.")
+            if _is_sequence(value):
+                self._values[name] = _point_values(name, [_point_values(name, value)])[0]
+            else:
+                self._values[name] = as_text(value) if name in ids else as_scalar(value)
         self._points = {name: _point_values(name, values) for name, values in points.items()}
         self._notes: Mapping[str, Any] = notes_after({}, points, self._points)
         for name, values in self._points.items():
             if len(values) != len(self):
                 raise DataError(
                     f"Column {name!r} has {len(values)} values for {len(self)} points. "
-                    "Give one a point, or a single value for the whole trajectory."
+                    "Give one a point, or a single value for the whole trajectory. A vector for "
+                    "the whole trajectory goes in trajectory_columns=."
                 )
 
     @classmethod
@@ -103,10 +112,23 @@ class Item:
 
 
 class Trajectory(Item):
-    """One trajectory. `seq` is (n, 2): longitude and latitude, or x and y if `planar`.
+    """One trajectory.
 
-    `time` holds a datetime (UTC if it has no zone) or microseconds since 1970 for each point.
-    In `columns`, a sequence is a point column and a single value a trajectory column.
+    Args:
+        seq: (n, 2): longitude and latitude, or x and y if `planar`.
+        entity_id: The user, taxi or ship, kept as text.
+        id: The trajectory's own id, kept as text.
+        time: For each point, a datetime (UTC if it has no zone) or microseconds since 1970.
+        columns: A sequence is a point column, an (n, D) array a vector for each point, and a
+            single value a trajectory column.
+        planar: Whether `seq` is on a plane, such as a pitch or a room, and not in degrees.
+        trajectory_columns: Values for the whole trajectory. Here a sequence is one vector.
+
+    >>> from trajfeed.shards import Trajectory
+    >>> poses = {"pose": [[0, 0, 1], [0, 1, 0]]}
+    >>> walk = Trajectory([[1, 2], [1, 3]], columns=poses, trajectory_columns={"goal": [4.0, 5.0]})
+    >>> walk["pose"].shape, walk["goal"]
+    ((2, 3), array([4., 5.]))
     """
 
     __slots__ = ()
@@ -120,6 +142,7 @@ class Trajectory(Item):
         time: Any = None,
         columns: Mapping[str, Any] | None = None,
         planar: bool = False,
+        trajectory_columns: Mapping[str, Any] | None = None,
     ) -> None:
         try:
             pairs = np.asarray(
@@ -134,7 +157,8 @@ class Trajectory(Item):
                 f"seq must have shape (n, 2), a pair for each point, not {pairs.shape}."
             )
         first, second = ("x", "y") if planar else ("lon", "lat")
-        super().__init__({first: pairs[:, 0], second: pairs[:, 1]}, entity_id, id, time, columns)
+        points = {first: pairs[:, 0], second: pairs[:, 1]}
+        super().__init__(points, entity_id, id, time, columns, trajectory_columns)
 
     @property
     def seq(self) -> Array:
@@ -142,7 +166,20 @@ class Trajectory(Item):
 
 
 class LocSeq(Item):
-    """One sequence of locations: venue, road or cell ids, kept as strings. See `Trajectory`."""
+    """One sequence of locations: venue, road or cell ids, kept as strings.
+
+    Args:
+        seq: The locations, in order.
+        entity_id: The user or vehicle, kept as text.
+        id: The sequence's own id, kept as text.
+        time: A time for each location, as for `Trajectory`.
+        columns: More columns, as for `Trajectory`.
+        trajectory_columns: Values for the whole sequence, as for `Trajectory`.
+
+    >>> from trajfeed.shards import LocSeq
+    >>> LocSeq(["home", 17, "home"], "ana").seq
+    ['home', '17', 'home']
+    """
 
     __slots__ = ()
 
@@ -154,8 +191,9 @@ class LocSeq(Item):
         id: object = None,
         time: Any = None,
         columns: Mapping[str, Any] | None = None,
+        trajectory_columns: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__({"loc": seq}, entity_id, id, time, columns)
+        super().__init__({"loc": seq}, entity_id, id, time, columns, trajectory_columns)
 
     @property
     def seq(self) -> list[str]:

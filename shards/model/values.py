@@ -18,21 +18,26 @@ from trajfeed.shards.model.columns import (
     plain,
 )
 from trajfeed.shards.model.kinds import Nullable, nullable
+from trajfeed.shards.model.vectors import as_vectors, is_list
 
 _TEXT = ("loc", "id", "entity_id")
 _DTYPES = {"time": np.int64, **dict.fromkeys(("lon", "lat", "x", "y"), np.float64)}
 
 
 def as_column(name: str, values: Any, *, keep_datetimes: bool = False) -> Column:
-    """`values` as the flat column `name`. Datetimes become microseconds, unless they are kept."""
+    """`values` as the column `name`: flat, or a vector a row. Datetimes become microseconds,
+    unless they are kept."""
     if isinstance(values, Strings):
         return values
     try:
         typed = _typed(name, _from_tensor(values))
         column: Column = _from_any_arrow(name, typed) if isinstance(typed, pa.Array) else typed
+    except DataError:
+        raise
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise DataError(
-            f"Column {name!r} must be flat, and all numbers, all strings or all times: {error}"
+            f"Column {name!r} must be flat, and all numbers, all strings or all times, or else "
+            f"hold a vector of numbers for each: {error}"
         ) from None
     if isinstance(column, Strings):
         return column
@@ -58,6 +63,8 @@ def notes_after(
         if isinstance(old, Nullable) and not old.holds(column):
             del notes[name]
         if isinstance(column, Strings) or column.dtype != np.float64 or name in _DTYPES:
+            continue
+        if column.ndim > 1:
             continue
         typed = _typed(name, _from_tensor(values))
         if isinstance(typed, pa.Array) and (note := nullable(typed.type, column)):
@@ -96,12 +103,22 @@ def _from_tensor(values: Any) -> Any:
 
 
 def _typed(name: str, values: Any) -> Array | pa.Array:
+    takes_vectors = name not in _TEXT and name not in _DTYPES
     if isinstance(values, np.ma.MaskedArray):
-        values = pa.array(values)
+        values = pa.array(values if values.ndim == 1 else list(map(pa.array, values)))
     elif hasattr(values, "__arrow_c_stream__"):
         values = pa.chunked_array(values).combine_chunks()
     if not isinstance(values, pa.Array):
-        array = np.asarray(values)
+        try:
+            array = np.asarray(values)
+        except (ValueError, RuntimeError):  # vectors of which some are missing, or of unequal size
+            if not takes_vectors:
+                raise
+            array = np.empty(len(values), object)
+        if array.ndim == 2 and takes_vectors and array.shape[1]:
+            if array.dtype.kind in "biuf":
+                return array
+            return pa.array(array.tolist(), from_pandas=True)
         if array.ndim != 1:
             raise ValueError(f"its shape is {array.shape}")
         if array.dtype.kind in "biufM" and name not in _TEXT:
@@ -116,6 +133,8 @@ def _typed(name: str, values: Any) -> Array | pa.Array:
 
 
 def _from_any_arrow(name: str, array: pa.Array) -> Column:
+    if is_list(array.type) and name not in _TEXT and name not in _DTYPES:
+        return from_arrow(as_vectors(name, array))
     is_text = str(array.type) in ("string", "large_string", "null")
     if name in _TEXT and not is_text:
         array, is_text = pa.array([as_text(v) for v in array.to_pylist()], pa.string()), True

@@ -17,10 +17,9 @@ from trajfeed.shards.formats.foreign import decode_conformed
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import batch_to_table, table_to_batch
 from trajfeed.shards.model.fit_columns import fit_columns
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.schema import WELL_KNOWN, ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.reading.samples import Samples, SampleTable
-from trajfeed.shards.storage.background import OneAtATime
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.storage.counters import Counters
@@ -31,9 +30,6 @@ _DECODER_VERSION = 1
 _FOOTERS_KEPT = 128
 _CLOUD_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https")
 _REMOTE_READS_AT_ONCE = 16
-
-# Requests overlap, but decoders that take turns on a core only spoil each other's CPU cache.
-_decoding = OneAtATime()
 
 
 class _WholeRows:
@@ -105,13 +101,12 @@ class StoredBlocks(_WholeRows):
 
     def decode(self, block: int, encoded: EncodedBlock, columns: Sequence[ColumnSpec]) -> pa.Table:
         shard = self.shards[self.table.shard[block]]
-        with _decoding.lock:
-            if shard.time_unit:
-                # The position gives the lengths of rows whose other lists are null.
-                names = {*self._position, *(column.name for column in columns)}
-                table = decode_conformed(shard.format, encoded, names, shard.time_unit)
-            else:
-                table = FORMATS[shard.format].decode(encoded, columns)
+        if shard.time_unit:
+            # The position gives the lengths of rows whose other lists are null.
+            position = [ColumnSpec(name, "point", WELL_KNOWN[name][1]) for name in self._position]
+            table = decode_conformed(shard.format, encoded, (*position, *columns), shard.time_unit)
+        else:
+            table = FORMATS[shard.format].decode(encoded, columns)
         table = table.select([column.name for column in columns])
         for column, field in zip(columns, table.schema, strict=True):
             if _plain_type(field.type) != _plain_type(column.field.type):

@@ -70,17 +70,6 @@ class Background:
                     future.set_exception(error)
 
 
-class OneAtATime:
-    """A lock that a forked child always finds open."""
-
-    def __init__(self) -> None:
-        self._open()
-        os.register_at_fork(after_in_child=self._open)
-
-    def _open(self) -> None:
-        self.lock = threading.Lock()
-
-
 def read_ahead(
     read: Callable[[Item], Result], items: Iterable[Item], width: int
 ) -> Iterator[Result]:

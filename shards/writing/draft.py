@@ -67,7 +67,7 @@ class Draft:
         self.base = (
             read_manifest(location, self._latest) if self._latest and settings.append else None
         )
-        if getattr(self.base, "is_view", False):
+        if self.base and self.base.is_view:
             raise UsageError(
                 f"{location.name} is a saved view, which cannot be appended to. Append to its "
                 "dataset, and select again."
@@ -114,6 +114,7 @@ class Draft:
             raise DataError(
                 f"There are no trajectories to write, so {self._location.name} is unchanged."
             )
+        self._check_not_overtaken()  # else the base's block tables may be gone
         columns: tuple[ColumnSpec, ...] = self.target.columns
         for summary in written:
             columns = join_columns(columns, summary.columns)

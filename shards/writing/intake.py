@@ -28,7 +28,7 @@ def tables_of(items: Any) -> Iterator[tuple[pa.Table, str]]:
 
 def admit(table: pa.Table, summary: SplitSummary, time_unit: str) -> pa.Table:
     """`table` as it is stored beside the rows that `summary` has seen."""
-    table = fit_columns(conform(table, time_unit), summary.columns)
+    table = fit_columns(conform(table, time_unit, summary.columns), summary.columns)
     lengths = summary.inspect(table)
     if not lengths.all():
         raise DataError(
@@ -63,8 +63,10 @@ def _as_table(part: Any) -> pa.Table:
             return items_to_table(part)
         if not hasattr(part, "iloc"):
             return pa.table(part)
-        if "seq" in part:  # Arrow takes lists of pairs, but not (n, 2) arrays
-            part = part.assign(seq=[s.tolist() if hasattr(s, "tolist") else s for s in part["seq"]])
+        part = part.copy(deep=False)
+        for name in part.columns[part.dtypes == "object"]:  # Arrow takes no 2-D array in a cell
+            if any(getattr(cell, "ndim", 0) == 2 for cell in part[name]):
+                part[name] = part[name].map(list, na_action="ignore")
         return pa.Table.from_pandas(part, preserve_index=any(part.index.names))
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(f"A column must hold values of one kind: {error}") from None

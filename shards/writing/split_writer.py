@@ -91,7 +91,7 @@ class SplitWriter:
     @property
     def _block_bytes(self) -> int:
         """A block of wide points closes before it has its number of them."""
-        has_vectors = any(getattr(column, "width", 0) for column in self._summary.columns)
+        has_vectors = any(column.width for column in self._summary.columns)
         points = max(self._settings.block_points, WriteSettings.block_points)
         return points * (_BYTES_A_VECTOR_POINT if has_vectors else _BYTES_A_POINT)
 
