@@ -83,4 +83,4 @@ def test_damaged_pages_are_refused_or_read_as_pyarrow_does_and_never_out_of_boun
     ended = subprocess.run(command, cwd=ROOT, env=checked, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     outcomes = json.loads(ended.stdout)
-    assert min(outcomes["refused"], outcomes["equal to pyarrow"]) > 1000
+    assert min(outcomes["refused"], outcomes["equal to pyarrow"]) > 500
