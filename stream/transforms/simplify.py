@@ -15,6 +15,12 @@ from trajfeed.shards.model.positions import (
 )
 from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, unit_vectors, unwrapped
 from trajfeed.stream.transforms.base import Transform, choice, finite
+from trajfeed.stream.transforms.hull_tree import split_by_tree
+from trajfeed.stream.transforms.repeats import last_seen, split_by_repeats
+from trajfeed.stream.transforms.segments import farthest, segment_of
+
+_LONG = 1024
+_MOST_SCANS = 12
 
 
 class Simplify(Transform, trusted=True):
@@ -46,13 +52,21 @@ class Simplify(Transform, trusted=True):
             if names[0] == "lon":
                 x, y = unwrapped(batch.offsets, x) * UNITS_PER_DEGREE, mercator_y(y)
             points = np.column_stack([x, y])
-        return batch.keep_points(_corners(batch.offsets, points, limit**2, on_sphere))
+        keep, uneven = _corners(batch.offsets, points, limit**2)
+        for a, b in uneven.tolist():
+            stretch, kept = points[a : b + 1], keep[a : b + 1]
+            seen = last_seen(stretch)
+            if len(ends := split_by_repeats(stretch, seen, limit**2, kept)) > 1:
+                split_by_tree(stretch, seen, limit**2, kept, ends)
+        return batch.keep_points(keep)
 
 
 @kernel
-def _corners(offsets: Ints, points: Array, limit: float, on_sphere: bool) -> Array:
+def _corners(offsets: Ints, points: Array, limit: float) -> tuple[Array, Ints]:
+    """The points to keep, and the ends of the long stretches that split too unevenly."""
     keep = np.zeros(len(points), np.bool_)
     ends = np.empty(len(points), np.int64)  # a stack of the kept points that lie ahead
+    uneven, count = np.empty((len(points) // _LONG + 1, 2), np.int64), 0
     for row in range(len(offsets) - 1):
         start, depth = offsets[row], 0
         for i in range(offsets[row + 1] - 1, start - 1, -1):
@@ -62,75 +76,19 @@ def _corners(offsets: Ints, points: Array, limit: float, on_sphere: bool) -> Arr
             if keep[i] or i == start or i == offsets[row + 1] - 1:
                 keep[i], ends[depth] = True, i
                 depth += 1
+        budget = _MOST_SCANS * (offsets[row + 1] - start)
         while depth > 1:
             a, b = ends[depth - 1], ends[depth - 2]
-            far, square = _from_arc(points, a, b) if on_sphere else _from_segment(points, a, b)
+            if b - a > _LONG:
+                budget -= b - a
+                if budget < 0:
+                    uneven[count, 0], uneven[count, 1] = a, b
+                    count, depth = count + 1, depth - 1
+                    continue
+            far, square = farthest(points, segment_of(points, a, b), a + 1, b)
             if square > limit:
                 keep[far], ends[depth - 1], ends[depth] = True, far, a
                 depth += 1
             else:
                 depth -= 1
-    return keep
-
-
-@kernel
-def _from_segment(points: Array, a: int, b: int) -> tuple[int, float]:
-    """The first of the points between a and b that is farthest, and its squared distance."""
-    bx, by = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
-    length = bx * bx + by * by
-    far, most = a, -1.0
-    for i in range(a + 1, b):
-        x, y = points[i, 0] - points[a, 0], points[i, 1] - points[a, 1]
-        along = x * bx + y * by
-        if along <= 0:
-            square = x * x + y * y
-        elif along >= length:
-            square = (x - bx) ** 2 + (y - by) ** 2
-        else:
-            square = (x * by - y * bx) ** 2 / length
-        if square > most:
-            far, most = i, square
-    return far, most
-
-
-@kernel
-def _from_arc(points: Array, a: int, b: int) -> tuple[int, float]:
-    """As `_from_segment`, for unit vectors. The distance is the squared chord."""
-    start, end = _vector(points, a), _vector(points, b)
-    normal = _cross(start, _minus(end, start))
-    size = _dot(normal, normal)
-    onward, backward = _cross(normal, start), _cross(end, normal)
-    far, most = a, -1.0
-    for i in range(a + 1, b):
-        from_start, from_end = _minus(_vector(points, i), start), _minus(_vector(points, i), end)
-        if _dot(from_start, onward) > 0 and _dot(from_end, backward) > 0:
-            sine = min(_dot(from_start, normal) ** 2 / size, 1.0)
-            square = 2 * sine / (1 + math.sqrt(1 - sine))
-        else:
-            square = min(_dot(from_start, from_start), _dot(from_end, from_end))
-        if square > most:
-            far, most = i, square
-    return far, most
-
-
-_Vector = tuple[float, float, float]
-
-
-@kernel
-def _vector(points: Array, i: int) -> _Vector:
-    return points[i, 0], points[i, 1], points[i, 2]
-
-
-@kernel
-def _minus(u: _Vector, v: _Vector) -> _Vector:
-    return u[0] - v[0], u[1] - v[1], u[2] - v[2]
-
-
-@kernel
-def _dot(u: _Vector, v: _Vector) -> float:
-    return u[0] * v[0] + u[1] * v[1] + u[2] * v[2]
-
-
-@kernel
-def _cross(u: _Vector, v: _Vector) -> _Vector:
-    return u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]
+    return keep, uneven[:count]
