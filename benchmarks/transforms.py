@@ -62,6 +62,8 @@ def _on_trips(trips: Dataset, grid: s.GridTokenizer) -> Steps:
         "Simplify(30)": s.Simplify(30),
         "Resample(points=50)": s.Resample(points=50),
         "Resample(interval=20)": s.Resample(interval=20),
+        "Resample(aligned)": s.Resample(interval=20, align=True),
+        "Relative(rotate)": s.transforms.Relative(-1, rotate=True),
         "OneOf(Downsample, Crop)": s.OneOf(views),
         "Reseed": s.Reseed(0),
         "Tokenize(grid)": s.Tokenize(grid),

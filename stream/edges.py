@@ -36,7 +36,7 @@ class Steps(NamedTuple):
                 wide = values.astype(np.float64)
                 edges = self._written(np.rint((wide - self.low) / self.width))
                 values = np.where(edges.astype(values.dtype) == values, edges, wide)
-        return _steps(np.asarray(values, np.float64), count, *self)
+        return _steps(np.asarray(values, np.float64).ravel(), count, *self).reshape(values.shape)
 
     def _written(self, numbers: Array) -> Array:
         return (self.start + numbers * self.stride) / self.unit

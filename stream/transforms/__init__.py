@@ -7,6 +7,7 @@ from trajfeed.stream.transforms.deltas import Deltas, Project
 from trajfeed.stream.transforms.distort import Distort
 from trajfeed.stream.transforms.downsample import Downsample
 from trajfeed.stream.transforms.mask import Mask
+from trajfeed.stream.transforms.relative import Relative
 from trajfeed.stream.transforms.resample import Resample
 from trajfeed.stream.transforms.scale import Bin, Scale
 from trajfeed.stream.transforms.simplify import Simplify
@@ -22,6 +23,7 @@ __all__ = [
     "Mask",
     "OneOf",
     "Project",
+    "Relative",
     "Resample",
     "Reseed",
     "Scale",

@@ -35,7 +35,7 @@ def with_column(
     batch: TrajectoryBatch, name: str, values: Array, *, per_point: bool = True, note: object = None
 ) -> TrajectoryBatch:
     """`batch` with `values` in place of any column `name`. `note` is a token column's tokenizer."""
-    points, rows = dict(batch.point_data), dict(batch.trajectory_data)
+    points, rows = batch.point_data.copy(), dict(batch.trajectory_data)
     (rows if per_point else points).pop(name, None)
     (points if per_point else rows)[name] = values
     notes = {key: value for key, value in batch.notes.items() if key != name}

@@ -30,17 +30,22 @@ class Resample(Transform, trusted=True):
     """
 
     independent = True
+    align = False
 
     def __init__(
         self,
         points: int | None = None,
         interval: float | None = None,
         *,
+        align: bool = False,
         angles: str | Iterable[str] = (),
         ids: str | Iterable[str] = (),
     ) -> None:
         if (points is None) == (interval is None):
             raise UsageError("Resample needs either points= or interval= (seconds), and not both.")
+        if align and interval is None:
+            raise UsageError("align=True puts times on multiples of interval=, so give one.")
+        self.align = bool(align)
         self.points = None if points is None else whole_number("points", points)
         self.interval = None if interval is None else finite("interval", interval, 1e-6)
         self.angles, self.ids = column_names("angles", angles), column_names("ids", ids)
@@ -81,6 +86,9 @@ class Resample(Transform, trusted=True):
         times = times_of(batch, "Resample(interval=)")
         step = min((self.interval or 0) * 1e6, 2.0**62)
         counts = _count_steps(batch.offsets, times, step)
+        if self.align:
+            step = float(round(step)) if abs(step - round(step)) < 1e-12 * step else step
+            ticks = _first_ticks(batch.offsets, times, step, counts)
         if (counts < 0).any():
             raise DataError(
                 f"Resample(interval=) needs a time for each point, in rising order, but trajectory "
@@ -93,6 +101,8 @@ class Resample(Transform, trusted=True):
                 f"{batch.index[counts.argmax()]} {counts.max():,} points. Use a longer one."
             )
         offsets = offsets_of(counts)
+        if self.align:
+            return offsets, *_on_clock(batch.offsets, offsets, times, step, ticks)
         return offsets, *_by_time(batch.offsets, offsets, times, step)
 
     def _column(self, batch: TrajectoryBatch, name: str, before: Ints, shares: Array) -> Column:
@@ -105,7 +115,11 @@ class Resample(Transform, trusted=True):
         if own_dtype(column, batch.notes.get(name)).kind != "f" and name not in self.angles:
             return column[before]
         lowest = -180.0 if name == "lon" else 0.0 if circular else math.nan
-        values = _between(np.asarray(column, np.float64), before, shares, lowest)
+        if column.ndim == 1:
+            values = _between(np.asarray(column, np.float64), before, shares, lowest)
+        else:
+            parts = np.array(column.T, np.float64, order="C")
+            values = np.column_stack([_between(part, before, shares, lowest) for part in parts])
         return values.astype(column.dtype, copy=False) if column.dtype.kind == "f" else values
 
 
@@ -147,6 +161,56 @@ def _by_time(old: Ints, new: Ints, times: Ints, step: float) -> tuple[Ints, Arra
                 at += 1
             before[i], moments[i] = at, moment
             if moment > times[at]:
+                shares[i] = (moment - times[at]) / (times[at + 1] - times[at])
+    return before, shares, moments
+
+
+@kernel
+def _tick(number: int, step: float) -> int:
+    """The time of a multiple of `step`. A float alone would lose microseconds."""
+    return number * int(step) + int(np.rint(number * (step - int(step))))
+
+
+@kernel
+def _tick_before(time: int, step: float) -> int:
+    """The number of the last multiple of `step` that is not after `time`."""
+    number = int(np.floor(time / step))
+    while _tick(number, step) > time:
+        number -= 1
+    while _tick(number + 1, step) <= time:
+        number += 1
+    return number
+
+
+@kernel
+def _first_ticks(offsets: Ints, times: Ints, step: float, counts: Ints) -> Ints:
+    """The number of each usable row's first multiple of `step`. Puts how many into `counts`."""
+    ticks = np.zeros(len(counts), np.int64)
+    for row in range(len(counts)):
+        if counts[row] > 0:
+            start, end = times[offsets[row]], times[offsets[row + 1] - 1]
+            first, last = _tick_before(start - 1, step) + 1, _tick_before(end, step)
+            if first > last:  # the row lies between two, and gets the nearer
+                earlier = start - _tick(last, step) <= _tick(first, step) - end
+                first = last = last if earlier else first
+            ticks[row], counts[row] = first, last - first + 1
+    return ticks
+
+
+@kernel
+def _on_clock(
+    old: Ints, new: Ints, times: Ints, step: float, ticks: Ints
+) -> tuple[Ints, Array, Ints]:
+    before, shares = np.empty(new[-1], np.int64), np.zeros(new[-1])
+    moments = np.empty(new[-1], np.int64)
+    for row in range(len(old) - 1):
+        at, last = old[row], old[row + 1] - 1
+        for i in range(new[row], new[row + 1]):
+            moment = _tick(ticks[row] + i - new[row], step)
+            while at < last and times[at + 1] <= moment and moment > times[old[row]]:
+                at += 1
+            before[i], moments[i] = at, moment
+            if at < last and moment > times[at]:
                 shares[i] = (moment - times[at]) / (times[at + 1] - times[at])
     return before, shares, moments
 

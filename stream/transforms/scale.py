@@ -74,7 +74,8 @@ class _Scaler(Transform, trusted=True):
         low, high = constants.get("low"), constants.get("high")
         if low is not None and high is not None and low > high:
             raise UsageError(f"For {self.column!r}, low={low:g} is above high={high:g}.")
-        vars(self).update(constants)
+        for name, value in constants.items():
+            setattr(self, name, value)
 
     def _line(self) -> tuple[float, float]:
         """The value that maps to 0, and how much more maps to 1."""

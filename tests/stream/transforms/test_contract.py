@@ -11,7 +11,7 @@ from trajfeed.shards import UsageError
 from trajfeed.stream import transforms as package
 
 KINDS = ("porto", "meridian", "pole", "planar", "locations")
-NEEDS_POSITIONS = ("Distort", "Simplify", "Project", "Tokenize grid")
+NEEDS_POSITIONS = ("Distort", "Simplify", "Project", "Relative", "Tokenize grid")
 
 
 def transforms(batch):
@@ -32,6 +32,8 @@ def transforms(batch):
         "Mask exact spans": lambda: s.Mask([0, 0.3, 1], span=3, exact=True),
         "OneOf": lambda: s.OneOf([s.Downsample(0.5), [s.Stride(2), s.Mask(0.5)], None], [2, 1, 1]),
         "Project": s.Project,
+        "Relative": lambda: package.Relative(-1, rotate=True),
+        "Resample aligned": lambda: s.Resample(interval=17, align=True),
         "Resample": lambda: s.Resample(points=9),
         "Resample interval": lambda: s.Resample(interval=17),
         "Reseed": lambda: s.Reseed(3),
@@ -169,3 +171,17 @@ def test_the_promised_length_is_as_tight_as_the_settings_allow(transform, bounds
 def test_a_rate_that_is_a_function_may_depend_on_batch_mates(kind):
     assert kind([0.1, 0.5]).independent
     assert not kind(lambda lengths: lengths / lengths.max()).independent
+
+
+def test_a_vector_stays_with_its_point(case):
+    transform, batch = case
+    points = batch.point_data | {
+        "codes": np.column_stack([batch["n"], -batch["n"]]),
+        "pose": np.column_stack([batch["height"], 2 * batch["height"], -batch["height"]]),
+    }
+    values = batch.trajectory_data | {"embedding": np.column_stack([batch["fare"]] * 4)}
+    result = transform(batch.replace(points=points, rows=values))
+    assert result["pose"].dtype == np.float32
+    assert np.array_equal(result["codes"], result["n"][:, None] * [1, -1])
+    assert np.array_equal(result["pose"], result["height"][:, None] * [1, 2, -1])
+    assert np.array_equal(result["embedding"], values["embedding"])

@@ -136,3 +136,30 @@ def test_resampling_by_time_names_a_trajectory_whose_times_cannot_be_used(times)
 def test_what_cannot_work_is_refused(call, message):
     with pytest.raises(UsageError, match=message):
         call()
+
+
+@pytest.mark.parametrize("interval", [0.07, 0.4, 15, 60])
+def test_aligned_times_are_the_multiples_of_the_interval_within_each_row(interval):
+    step, stored = round(interval * SECOND), walks(lengths=(7, 12, 33, 64))
+    for item, result in zip(stored, Resample(interval=interval, align=True)(stored), strict=True):
+        times = list(range(-(-item.time[0] // step) * step, item.time[-1] + 1, step))
+        assert result.time.tolist() == times
+        assert result["lat"] == pytest.approx(np.interp(times, item.time, item["lat"]), abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "time", "x"), [([61, 70], 60, 0), ([100, 119], 120, 1), ([-10, -1], 0, 1)]
+)
+def test_a_row_between_two_ticks_keeps_its_nearer_end_on_the_clock(seconds, time, x):
+    row = Trajectory([(0, 0), (1, 1)], time=np.array(seconds) * SECOND, planar=True)
+    result = Resample(interval=60, align=True)(row)
+    assert (result["time"].tolist(), result["x"].tolist()) == ([time * SECOND], [x])
+
+
+def test_movers_share_a_clock_whose_step_is_no_whole_number_of_microseconds():
+    stored = walks(lengths=(9, 9))
+    late = stored.with_columns(time=np.tile(stored["time"][:9], 2) + np.repeat([0, 777], 9))
+    first, second = rows(Resample(interval=1 / 30, align=True)(late), "time")
+    assert len(set(first) ^ set(second)) <= 2 < len(first)
+    with pytest.raises(UsageError, match="multiples of interval="):
+        Resample(points=5, align=True)
