@@ -1,7 +1,7 @@
 """One pass over whatever a tokenizer or a scaler is fitted on."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,8 @@ _ROWS_AT_ONCE = 4096
 
 
 def datasets_in(data: Any) -> list[Dataset]:
-    """`data` as a list, if it is one dataset or several; else an empty list."""
+    """`data` as a list, if it is one dataset or several, as in a mixture; else an empty list."""
+    data = _unwrapped(data)
     parts = data if isinstance(data, list | tuple) else [data]
     return list(parts) if all(isinstance(part, Dataset) for part in parts) else []
 
@@ -38,7 +39,14 @@ def one_pass(
         progress("Counting", done, total)
 
 
+def _unwrapped(data: Any) -> Any:
+    """The parts of a mixture, of torch's ConcatDataset, or of a dict such as `partition` gives."""
+    data = getattr(data, "datasets", data)
+    return list(data.values()) if isinstance(data, Mapping) else data
+
+
 def _batches(data: Any, columns: Collection[str] | None) -> Iterator[TrajectoryBatch]:
+    data = _unwrapped(data)
     if isinstance(data, Dataset):
         points = [name for name in data.point_columns if name in (columns or ())]
         rows = [name for name in data.trajectory_columns if name in (columns or ())]
@@ -49,8 +57,6 @@ def _batches(data: Any, columns: Collection[str] | None) -> Iterator[TrajectoryB
         for start in range(0, len(data), _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, len(data))
             yield from in_batches(data.__getitems__(list(range(start, stop))))
-    elif hasattr(data, "datasets"):  # torch's ConcatDataset
-        yield from _batches(data.datasets, columns)
     elif isinstance(data, list | tuple) and any(map(_is_map_style, data)):
         for part in data:
             yield from _batches(part, columns)

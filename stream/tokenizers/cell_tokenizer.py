@@ -31,8 +31,6 @@ from trajfeed.stream.tokenizers.cells import Cells
 from trajfeed.stream.tokenizers.counting import count_cells, merged
 from trajfeed.stream.tokenizers.runs import run_starts
 
-_MOST_TOKENS = 100_000_000
-
 
 class CellTokenizer(Tokenizer, declared=True):
     """Tokens for the cells of a `grid`, which is any system of `Cells`. Use `build` or `load`.
@@ -222,6 +220,15 @@ class CellTokenizer(Tokenizer, declared=True):
         return {**self.grid.settings(), **own}
 
     @classmethod
+    def _from_content(cls, content: dict[str, Any]) -> Self:
+        grid = cls._grid_of(content)
+        return cls(grid, content["cells"], counts=content["counts"], cold=content["cold"])
+
+    @classmethod
+    def _grid_of(cls, content: dict[str, Any]) -> Cells:
+        raise NotImplementedError
+
+    @classmethod
     def _counted(
         cls,
         grid: Cells,
@@ -231,9 +238,10 @@ class CellTokenizer(Tokenizer, declared=True):
         cold: str,
         if_empty: str,
     ) -> Self:
+        every = grid.listed(max_size) if min_count == 0 else None
         cells, counts = count_cells(_located(grid, x, y) for x, y in points)
-        if min_count == 0:
-            cells, counts = _with_empty_cells(grid, cells, counts, max_size)
+        if every is not None:
+            cells, counts = merged([(cells, counts), (every, np.zeros_like(every))])
         if not len(cells):
             raise UsageError(if_empty)
         chosen = commonest(counts, min_count, max_size, "cell")
@@ -290,20 +298,3 @@ def _located(grid: Cells, x: Array, y: Array) -> Ints:
     if cells.dtype.kind == "f":
         cells = np.where(np.isfinite(cells), cells, -1)
     return cells.astype(np.int64, copy=False)
-
-
-def _with_empty_cells(
-    grid: Cells, cells: Ints, counts: Ints, max_size: int | None
-) -> tuple[Ints, Ints]:
-    if grid.size is None:
-        raise UsageError(
-            f"min_count=0 keeps every cell, and those of {grid!r} cannot be listed. Use a minimum "
-            "count of 1, with cold='nearest' for the cells that were not seen."
-        )
-    size = min(grid.size, max_size or grid.size)
-    if size > _MOST_TOKENS:
-        raise UsageError(
-            f"min_count=0 would keep all {grid.size:,} cells of the grid. Use a smaller bbox, "
-            "larger cells, or a minimum count of 1."
-        )
-    return merged([(cells, counts), (np.arange(size), np.zeros(size, np.int64))])

@@ -1,15 +1,19 @@
 """The contract for a system of cells: what a `CellTokenizer` needs to know of it."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.stream.tokenizers.nearest import CentreTree
 
 Search: TypeAlias = Callable[[Ints, int], tuple[Ints, Array]]
 """From cell ids and k: for each, the places of its k nearest known cells, and their distances."""
+
+_MOST_TOKENS = 100_000_000
 
 
 class Cells:
@@ -18,7 +22,7 @@ class Cells:
     Attributes:
         planar: Whether positions are the columns `x` and `y`, and not `lon` and `lat`.
         independent: Whether `locate` may run on several threads, and on many batches at once.
-        size: If ids run from 0 up to a known number, that number. `min_count=0` needs it.
+        size: If ids run from 0 up to a known number, that number.
 
     Example:
         >>> import numpy as np
@@ -72,6 +76,19 @@ class Cells:
         ids = np.array(names, np.int64)
         return np.where((ids >= 0) & (self.size is None or ids < self.size), ids, -1)
 
+    def listed(self, most: int | None, /) -> Ints:
+        """The ids of all cells in rising order, for `min_count=0`. By default it needs `size`.
+
+        Args:
+            most: Stop after this many.
+        """
+        if self.size is None:
+            raise UsageError(
+                f"min_count=0 keeps every cell, and {self!r} has no size to list them by. Use a "
+                "minimum count of 1, with cold='nearest' for the cells that were not seen."
+            )
+        return np.arange(listable(self.size, most))
+
     def search(self, known: Ints, /) -> Search:
         """A way to find the nearest of the `known` cells. Ties go to the earlier one.
 
@@ -106,3 +123,26 @@ def flat_points(x: Any, y: Any) -> tuple[Array, Array, tuple[int, ...]]:
         return x, y, x.shape
     x, y = np.broadcast_arrays(x, y)
     return x.flatten(), y.flatten(), x.shape
+
+
+def listable(size: int, most: int | None) -> int:
+    """How many of `size` cells to list, refused if no vocabulary could hold them."""
+    if (count := min(size, most or size)) > _MOST_TOKENS:
+        raise UsageError(
+            f"min_count=0 would keep all {size:,} cells of the grid. Use larger cells, a smaller "
+            "bbox if the grid has one, or a minimum count of 1."
+        )
+    return count
+
+
+def checked_level(name: str, value: object, least: int, most: int, sizes: str) -> int:
+    """The argument `name`, which sets how fine cells are. `sizes` helps to choose one."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not least <= int(value) <= most
+    ):
+        raise UsageError(
+            f"{name} must be a whole number from {least} to {most}, not {value!r}: {sizes}."
+        )
+    return int(value)

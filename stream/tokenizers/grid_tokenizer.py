@@ -84,10 +84,10 @@ class GridTokenizer(CellTokenizer):
         return cls._counted(grid, points, *limits, cold, if_empty)
 
     @classmethod
-    def _from_content(cls, content: dict[str, Any]) -> Self:
+    def _grid_of(cls, content: dict[str, Any]) -> Grid:
         grid = Grid(content["bbox"], content["cell_size"], planar=content["planar"])
         grid.decimal_edges = grid.planar and bool(content.get("decimal_edges"))
-        return cls(grid, content["cells"], counts=content["counts"], cold=content["cold"])
+        return grid
 
 
 def _stored_corners(data: Any, planar: bool) -> list[tuple[Array, Array]]:

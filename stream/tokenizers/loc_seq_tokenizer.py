@@ -249,6 +249,10 @@ def _strings(batch: TrajectoryBatch, name: str, flags_as_digits: bool = False) -
     column = batch.column(name)
     if isinstance(column, Strings):
         return column
+    if column.ndim > 1:
+        raise UsageError(
+            f"{name!r} holds vectors, and a vocabulary needs a column of single values."
+        )
     if column.dtype.kind in "iu":
         encoded = wrap_numbers(column).dictionary_encode()
         return Strings(view_numbers(encoded.indices), Dictionary(encoded.dictionary))

@@ -1,8 +1,11 @@
 import pytest
+from typer import Typer
+from typer.testing import CliRunner
 
 from tests.stream.transforms.samples import walks
 from trajfeed.shards import StorageError, UsageError, open_dataset, write
 from trajfeed.stream import GridTokenizer, LocSeqTokenizer
+from trajfeed.stream.tokenizers import GeohashTokenizer, H3Tokenizer, QuadtreeTokenizer
 from trajfeed.tools.commands.vocab import vocab
 
 
@@ -22,6 +25,22 @@ def test_the_command_fits_a_grid_and_reports_its_size_and_coverage(url, cli, tmp
     assert GridTokenizer.load(tmp_path / "g.json") == expected
     assert "75.3 × 150.6 m on the ground" in report
     assert f"{expected.counts.sum() / 347:.1%}: {expected.counts.sum()} of the 347 points" in report
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "settings"),
+    [
+        ("--h3 10 --cold nearest", H3Tokenizer, {"resolution": 10, "cold": "nearest"}),
+        ("--geohash 7 --min-count 2", GeohashTokenizer, {"precision": 7, "min_count": 2}),
+        ("--quadtree --max-size 70", QuadtreeTokenizer, {"max_size": 70}),
+    ],
+)
+def test_the_command_fits_worldwide_cells(url, tmp_path, flags, kind, settings):
+    (app := Typer()).command()(vocab)
+    report = CliRunner().invoke(app, [url, "-o", str(tmp_path / "v.json"), *flags.split()]).stdout
+    expected = kind.build(open_dataset(url), **settings)
+    assert kind.load(tmp_path / "v.json") == expected
+    assert f"{expected.counts.sum()} of the 347 points" in report
 
 
 def test_data_with_locations_gets_a_vocabulary_of_them(url, tmp_path, capsys):
@@ -56,6 +75,10 @@ def test_an_existing_file_is_replaced_only_when_asked_also_on_s3(url, tmp_path, 
         ({"bbox": "1,2,3"}, "four finite numbers"),
         ({"cell_size": "100", "column": "loc"}, "cannot go with"),
         ({"cell_size": "100", "specials": False}, "always has special tokens"),
+        ({"h3": 9, "bbox": "1,2,3,4"}, "--h3 cannot go with --cell-size or --bbox"),
+        ({"h3": 0, "quadtree": True}, "--h3 cannot go with --quadtree"),
+        ({"column": "loc", "cold": "unk"}, "--column cannot go with --cold"),
+        ({"geohash": 13}, "from 1 to 12"),
         ({"column": "venue"}, "no column 'venue'"),
         ({"min_count": 1000}, "Lower the minimum count"),
         ({"split": ["test"]}, "no split 'test'"),

@@ -10,7 +10,8 @@ from trajfeed.tools.new_file import Overwrite, new_file
 from trajfeed.tools.options import StorageOptions, Url, Version, storage_options
 
 if TYPE_CHECKING:
-    from trajfeed.stream.tokenizers.grid import Grid
+    from trajfeed.stream.tokenizers import Cells
+    from trajfeed.stream.tokenizers.base import Tokenizer
 
 
 def vocab(
@@ -53,42 +54,65 @@ def vocab(
     overwrite: Overwrite = False,
     version: Version = None,
     storage_option: StorageOptions = None,
+    h3: Annotated[
+        int | None,
+        typer.Option("--h3", "--resolution", metavar="0-15", help="H3's hexagons, worldwide."),
+    ] = None,
+    geohash: Annotated[
+        int | None,
+        typer.Option("--geohash", "--precision", metavar="1-12", help="Geohashes of this length."),
+    ] = None,
+    quadtree: Annotated[
+        bool, typer.Option("--quadtree", help="Map tiles, split where points are dense.")
+    ] = False,
 ) -> None:
     """Fit a tokenizer in one pass, save it, and report its coverage.
 
     Data with a loc column gets a vocabulary of its locations, and other data a grid. --cell-size,
-    --bbox or --cold asks for a grid, and --column for the values of a column.
+    --bbox or --cold asks for a grid, and --column for the values of a column. --h3, --geohash and
+    --quadtree ask for cells that cover the globe.
     """
     given = {"cell_size": _numbers("--cell-size", cell_size), "bbox": _numbers("--bbox", bbox)}
-    grid: dict[str, Any] = {k: v for k, v in {**given, "cold": cold}.items() if v is not None}
-    if grid and column:
-        raise UsageError(
-            "--column cannot go with --cell-size, --bbox or --cold, which make a grid."
-        )
+    grid: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+    asked = {
+        "--column": bool(column),
+        "--h3": h3 is not None,
+        "--geohash": geohash is not None,
+        "--quadtree": quadtree,
+        "--cell-size or --bbox": bool(grid),
+    }
+    kinds = [flag for flag, is_given in asked.items() if is_given]
+    kinds += ["--cold"] * (cold is not None and kinds in ([], ["--column"]))
+    if len(kinds) > 1:
+        raise UsageError(f"{kinds[0]} cannot go with {kinds[1]}: they make different tokenizers.")
     options = storage_options(storage_option)
     datasets = [
         open_dataset(url, name, version=version, storage_options=options)
         for name in dict.fromkeys(split or []) or [None]
     ]
-    if not (grid or column) and "loc" in datasets[0].point_columns:
+    if not kinds and "loc" in datasets[0].point_columns:
         column = "loc"
     if not (column or specials):
         raise UsageError("A grid always has special tokens. Use --no-specials with --column.")
     target = new_file(output, options, overwrite)
 
-    from trajfeed.stream import GridTokenizer, LocSeqTokenizer
+    from trajfeed.stream import tokenizers
 
-    tokenizer: GridTokenizer | LocSeqTokenizer
+    tokenizer: Tokenizer
     with show_progress() as progress:
-        limits: dict[str, Any] = {
-            "min_count": min_count,
-            "max_size": max_size,
-            "progress": progress,
-        }
+        settings: dict[str, Any] = {"min_count": min_count, "progress": progress, **grid}
+        settings |= {k: v for k, v in {"max_size": max_size, "cold": cold}.items() if v is not None}
         if column:
-            tokenizer = LocSeqTokenizer.build(datasets, column=column, specials=specials, **limits)
+            settings |= {"column": column, "specials": specials}
+            tokenizer = tokenizers.LocSeqTokenizer.build(datasets, **settings)
+        elif h3 is not None:
+            tokenizer = tokenizers.H3Tokenizer.build(datasets, resolution=h3, **settings)
+        elif geohash is not None:
+            tokenizer = tokenizers.GeohashTokenizer.build(datasets, precision=geohash, **settings)
+        elif quadtree:
+            tokenizer = tokenizers.QuadtreeTokenizer.build(datasets, **settings)
         else:
-            tokenizer = GridTokenizer.build(datasets, **grid, **limits)
+            tokenizer = tokenizers.GridTokenizer.build(datasets, **settings)
     tokenizer.save(output, storage_options=options)
 
     per_row = column in datasets[0].trajectory_columns
@@ -96,16 +120,20 @@ def vocab(
     covered, kept = int(tokenizer.counts.sum()), len(tokenizer.counts)
     what = f"values of {column}" if column else "cells"
     lines = [
-        f"Saved a {type(tokenizer).__name__} to {target.name}",
+        f"Saved {'a' if h3 is None else 'an'} {type(tokenizer).__name__} to {target.name}",
         f"Tokens:    {len(tokenizer):,} ({kept:,} {what} and {len(tokenizer) - kept} special)",
-        *(_describe(tokenizer.grid) if isinstance(tokenizer, GridTokenizer) else ()),
+        *(_describe(tokenizer.grid) if isinstance(tokenizer, tokenizers.CellTokenizer) else ()),
         f"Coverage:  {covered / total:.1%}: {covered:,} of the {total:,} "
         f"{'trajectories' if per_row else 'points'} in {', '.join(str(d.split) for d in datasets)}",
     ]
     print("\n".join(map(printable, lines)))
 
 
-def _describe(grid: "Grid") -> list[str]:
+def _describe(grid: "Cells") -> list[str]:
+    from trajfeed.stream.tokenizers.grid import Grid
+
+    if not isinstance(grid, Grid):
+        return [f"Grid:      {grid!r}"]
     size = "{:g} × {:g}".format(*grid.cell_size)
     if not grid.planar:
         size += " Mercator units, {:,.1f} × {:,.1f} m on the ground".format(*grid.ground_size)

@@ -1,0 +1,1 @@
+"""Systems of cells that cover the globe, and their tokenizers."""
