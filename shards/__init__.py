@@ -5,6 +5,7 @@ from trajfeed.shards.building.report import BuildReport
 from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.errors import DataError, StorageError, TrajfeedError, UsageError
 from trajfeed.shards.exporting.export import export
+from trajfeed.shards.indexing.index import index
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
 from trajfeed.shards.storage.cache import cache_usage, clear_cache
@@ -12,7 +13,6 @@ from trajfeed.shards.storage.retry import Retry
 from trajfeed.shards.upkeep.describe import describe
 from trajfeed.shards.upkeep.gc import gc
 from trajfeed.shards.upkeep.verify import verify
-from trajfeed.shards.writing.index import index
 from trajfeed.shards.writing.write import write
 
 __all__ = [

@@ -1,17 +1,24 @@
 """From shards to training batches: the stream, its loader, transforms, tokenizers and collates."""
 
 from trajfeed.stream.collates import (
+    CausalLMCollate,
+    Collate,
+    ForecastCollate,
     MaskedCollate,
     NextLocationCollate,
     PackCollate,
     PadCollate,
+    Padding,
+    Shape,
     T2VecCollate,
     TensorBatch,
     TulerCollate,
     ViewsCollate,
+    packed_attention_mask,
 )
+from trajfeed.stream.mix import Mix
 from trajfeed.stream.stream_loader import StreamLoader
-from trajfeed.stream.tokenizers import GridTokenizer, LocSeqTokenizer
+from trajfeed.stream.tokenizers import Cells, CellTokenizer, GridTokenizer, LocSeqTokenizer
 from trajfeed.stream.trajectory_stream import TrajectoryStream
 from trajfeed.stream.transforms import (
     Bin,
@@ -30,26 +37,35 @@ from trajfeed.stream.transforms import (
     Stride,
     Tokenize,
 )
+from trajfeed.stream.transforms.base import Transform
 
 __all__ = [
     "Bin",
     "Calendar",
+    "CausalLMCollate",
+    "CellTokenizer",
+    "Cells",
+    "Collate",
     "Crop",
     "Deltas",
     "Distort",
     "Downsample",
+    "ForecastCollate",
     "GridTokenizer",
     "LocSeqTokenizer",
     "Mask",
     "MaskedCollate",
+    "Mix",
     "NextLocationCollate",
     "OneOf",
     "PackCollate",
     "PadCollate",
+    "Padding",
     "Project",
     "Resample",
     "Reseed",
     "Scale",
+    "Shape",
     "Simplify",
     "StreamLoader",
     "Stride",
@@ -57,6 +73,8 @@ __all__ = [
     "TensorBatch",
     "Tokenize",
     "TrajectoryStream",
+    "Transform",
     "TulerCollate",
     "ViewsCollate",
+    "packed_attention_mask",
 ]

@@ -1,55 +1,80 @@
 """`TrajectoryStream`: one rank's batches, as a torch dataset."""
 
+import dataclasses
+import operator
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeAlias
 
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, Subset
 
-from trajfeed.shards.dataset import Dataset, open_dataset
+from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.checkpoint.state import load_state, save_state
 from trajfeed.stream.collates.pad import PadCollate
 from trajfeed.stream.delivery.shared_epoch import SharedEpoch
 from trajfeed.stream.delivery.topology import Topology
-from trajfeed.stream.feed.feeder import Feeder
+from trajfeed.stream.description import describe_epoch
+from trajfeed.stream.feed import supply
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.integrations.misuse import check_callers
+from trajfeed.stream.mix import Mix, open_source
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.plan.rank_plan import Assignment
 
 Transform: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
 
+_STEPS = ("transform", "collate")
+_FIXED = {*(field.name for field in dataclasses.fields(Batching)), "source", "rank", "world_size"}
+
 
 class TrajectoryStream(IterableDataset[Any]):
-    """Whole batches of `source`, a `Dataset` or its URL, for this rank.
+    """Whole batches of a dataset, a view or a mixture, for this rank.
 
-    The epoch is computed from the block table: each rank reads its own share, a window of about
-    `window_points` at a time, shuffles it, sorts it by length if `bucket`, and cuts it into
-    batches. Memory is about two windows. Over all ranks and workers each trajectory comes once,
-    every rank takes `len()` steps, and the batches do not depend on the number of workers.
-
-    A batch has at most `batch_size` rows, and rows × longest length is at most `max_points`; give
-    either or both. `planned_length` maps a stored length to the length after `transform`, for
-    transforms that crop or resample. `drop_last` drops the rows that fill no whole step. `collate`
-    is `PadCollate()` by default.
-
-    `rank` and `world_size` are the data-parallel ones: by default torch.distributed's, else `RANK`
-    and `WORLD_SIZE`, else 0 and 1.
+    The epoch is computed from the block table. Each rank reads its own share a window at a time,
+    shuffles it, sorts it by length and cuts it into batches, so memory is about two windows. Over
+    all ranks and workers each trajectory comes once, every rank takes `len()` steps, and the
+    batches do not depend on the number of workers.
 
     Wrap it in a `StreamLoader`, or in `DataLoader(stream, batch_size=None)`; with the latter, call
-    `set_epoch` before each epoch.
+    `set_epoch` before each epoch. `transform` and `collate` may be changed between epochs.
+
+    Args:
+        source: A `Dataset` or a view, torch's `Subset` of one, a `Mix`, or a dataset's URL.
+        batch_size: The most trajectories in a batch, on each rank.
+        max_points: The most rows × longest length in a batch. Give this, `batch_size`, or both.
+        planned_length: For `max_points`, a function from a stored length to the length after
+            `transform`. It must never fall.
+        transform: A function from `TrajectoryBatch` to `TrajectoryBatch`, or a list of them.
+        collate: Makes what the loop receives. By default `PadCollate()`.
+        shuffle: Take a new order in each epoch.
+        bucket: Put trajectories of like stored length together. With "transformed", go by the
+            lengths that the collate will pad, which `max_points` then counts.
+        drop_last: Drop the trajectories that fill no whole step.
+        seed: Sets the order and the noise. It must be the same on all ranks.
+        window_points: How many points are shuffled and sorted together.
+        rank: The data-parallel rank: by default torch.distributed's, else `RANK`, else 0.
+        world_size: The number of such ranks, found in the same way.
+        storage_options: fsspec options, when `source` is a URL.
+        pack: Pack trajectories into `max_points // pack` lines of this many places.
+        shapes: Give batches at most this many shapes, rows included.
+        virtual_ranks: Plan for this many ranks, of which each real rank takes several in turn.
+
+    Example:
+        >>> from trajfeed.shards import Dataset
+        >>> from trajfeed.shards.synthetic import taxi_trips
+        >>> from trajfeed.stream import TrajectoryStream
+        >>> stream = TrajectoryStream(Dataset.from_items(taxi_trips(100)), batch_size=32)
+        >>> len(stream), sum(batch.batch_size for batch in stream)
+        (4, 100)
     """
 
     def __init__(
         self,
-        source: Dataset | Url,
+        source: Dataset | Mix | Subset[Any] | Url,
         *,
         batch_size: int | None = None,
         max_points: int | None = None,
@@ -57,111 +82,119 @@ class TrajectoryStream(IterableDataset[Any]):
         transform: Transform | Sequence[Transform] | None = None,
         collate: Callable[[TrajectoryBatch], Any] | None = None,
         shuffle: bool = True,
-        bucket: bool = True,
+        bucket: bool | str = True,
         drop_last: bool = False,
         seed: int = 0,
         window_points: int = Batching.window_points,
         rank: int | None = None,
         world_size: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        pack: int | None = None,
+        shapes: int | None = None,
+        virtual_ranks: int | None = None,
     ) -> None:
-        batching = Batching(
-            batch_size, max_points, planned_length, shuffle, bucket, drop_last, seed, window_points
-        )
+        order = shuffle, bucket, drop_last, seed, window_points, virtual_ranks
+        batching = Batching(batch_size, max_points, planned_length, *order, pack, shapes)
         self._topology = Topology(rank, world_size)
-        if not isinstance(source, Dataset):
-            source = open_dataset(source, storage_options=storage_options)
-        elif storage_options:
+        if storage_options and not isinstance(source, str | os.PathLike):
             raise UsageError("storage_options go with a URL. Pass them to open_dataset instead.")
-        collate = PadCollate() if collate is None else collate
-        self._pipeline = Pipeline(source, batching, transform, collate)
-        self._pipeline.planner.schedule(world_size or 1)  # refuses a drop_last that leaves nothing
+        data = source if isinstance(source, Mix) else open_source(source, storage_options)
+        if isinstance(data, Mix) and batching.drop_last:
+            raise UsageError(
+                "A mixture cannot go with drop_last=True: the rows that were dropped would come "
+                "less often than the others. Choose an epoch_size that fills whole steps."
+            )
+        self._pipeline = Pipeline(
+            data, batching, transform, PadCollate() if collate is None else collate
+        )
+        # This refuses a drop_last that leaves nothing.
+        self._pipeline.planner.schedule(batching.virtual_ranks or world_size or 1)
         self._epoch = SharedEpoch()
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """For loaders and adapters: what is read, the stages, and the plan."""
+        return self._pipeline
+
+    @property
+    def topology(self) -> Topology:
+        """For loaders and adapters: how the rank and the world size are found."""
+        return self._topology
+
+    @property
+    def shared_epoch(self) -> SharedEpoch:
+        """For loaders and adapters: the epoch that `set_epoch` chose."""
+        return self._epoch
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _STEPS and "_pipeline" in vars(self):
+            return getattr(self._pipeline, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_made, is_plain = "_pipeline" in vars(self), type(self) is TrajectoryStream
+        if is_made and is_plain and name in _STEPS:
+            self._pipeline.replace(
+                name, PadCollate() if (name, value) == ("collate", None) else value
+            )
+            return
+        # A subclass may keep attributes of these names for itself.
+        if is_made and (name in _FIXED if is_plain else name in _STEPS and name in vars(self)):
+            warnings.warn(
+                f"Assigning {name} does not change this stream's batches. Make a new stream.",
+                stacklevel=2,
+            )
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         """The steps of an epoch: the same on every rank, and known without reading a shard."""
-        return self._pipeline.planner.schedule(self._topology.find()[1]).steps
+        if self._pipeline.calibration:
+            self._pipeline.revision()
+        return self._pipeline.planner.steps(self._topology.find()[1])
 
     @property
     def mean_batch_size(self) -> float:
         """Trajectories per rank and step. Divide a loss that is summed over rows by it."""
-        batching = self._pipeline.planner.batching
+        batching, data = self._pipeline.planner.batching, self._pipeline.data
         if batching.drop_last and batching.batch_size:
             return float(batching.batch_size)
-        return len(self._pipeline.dataset) / (len(self) * self._topology.find()[1])
+        if isinstance(data, Mix):
+            rows = float(sum(map(operator.mul, data.passes.values(), map(len, data.datasets))))
+        else:
+            rows = len(data)
+        return rows / (self._pipeline.planner.steps(size := self._topology.find()[1]) * size)
+
+    def describe(self, epoch: int | None = None) -> dict[str, Any]:
+        """What an epoch will hold over all ranks, as a dict that prints as a table.
+
+        It has `steps` (of each rank), `rows`, `points`, and under `sources` the `rows`, `points`
+        and `passes` of each. Rows are `exact` unless a mixture is batched by `max_points`. Points
+        count as stored, and are an expected value for part of a pass.
+
+        Args:
+            epoch: By default, the one last given to `set_epoch`. A mixture's epochs may differ by
+                a row for each source.
+
+        Example:
+            >>> from trajfeed.shards import Dataset
+            >>> from trajfeed.shards.synthetic import taxi_trips
+            >>> from trajfeed.stream import Mix, TrajectoryStream
+            >>> large, small = (Dataset.from_items(taxi_trips(n)) for n in (90, 10))
+            >>> stream = TrajectoryStream(Mix({"a": large, "b": small}, "equal"), batch_size=20)
+            >>> stream.describe()["sources"]["b"]["passes"]
+            5.0
+        """
+        epoch = self._epoch.cell.epoch if epoch is None else whole_number("epoch", epoch, 0)
+        self._pipeline.revision()
+        return describe_epoch(self._pipeline, epoch, self._topology.find()[1])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and the noise of the iterations that follow, in workers too."""
         self._epoch.set(whole_number("epoch", epoch, 0))
 
-    def __iter__(self) -> "_Steps":
-        rank, world_size = self._topology.find()
-        check_callers(self, self._topology)
-        fetched = getattr(get_worker_info(), "dataset", None) is self
-        epoch = self._epoch.for_worker() if fetched else self._epoch.cell.epoch
-        return _Steps(self, Assignment(epoch, (), world_size, rank))
-
-    def __getstate__(self) -> dict[str, Any]:
-        if get_spawning_popen() is not None:  # a spawned worker cannot see these callers
-            check_callers(self, self._topology)
-        return vars(self)
-
-
-class _Steps(Iterator[Any]):
-    """One process's part of an epoch. torchdata's StatefulDataLoader saves and restores it."""
-
-    def __init__(self, stream: TrajectoryStream, leg: Assignment) -> None:
-        info = get_worker_info()
-        self._worker, self._workers = (info.id, info.num_workers) if info else (0, 1)
-        self._pipeline, self._cell, self._leg = stream._pipeline, stream._epoch.cell, leg
-        self._feeder = Feeder(self._pipeline, Counters(), self._worker, self._workers)
-        self._step, self._steps = self._worker, len(stream)
-        self._state: dict[str, Any] | None = None
-
-    def __next__(self) -> Any:
-        if self._step >= self._steps:
-            self._feeder.close()
-            raise StopIteration
-        if self._worker == 0:
-            self._watch_for_a_repeated_epoch()
-        batch = self._feeder.batch(self._leg, self._step)
-        self._step += self._workers
-        return batch
-
-    def __del__(self) -> None:
-        self._feeder.close()
-
-    def state_dict(self) -> dict[str, Any]:
-        if self._state is None:  # this is called after every batch
-            self._state = save_state(self._pipeline, Position(self._leg.epoch))
-        return {
-            "stream": self._state,
-            "processes": [self._leg.world_size, self._workers],
-            "step": self._step,
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = load_state(self._pipeline, state.get("stream", state))
-        if state.get("processes") != (own := [self._leg.world_size, self._workers]):
-            raise UsageError(
-                f"The state was saved with [ranks, workers] = {state.get('processes')}, but there "
-                f"are now {own}. Only a StreamLoader can resume on other numbers."
-            )
-        own_steps = range(self._worker, self._steps + self._workers, self._workers)
-        if type(step := state.get("step")) is not int or step not in own_steps:
-            raise UsageError(
-                f"The state is damaged: worker {self._worker} of {self._workers} cannot be at "
-                f"step {step!r} of {self._steps}. Load another checkpoint."
-            )
-        self._leg, self._step = self._leg._replace(epoch=position.epoch), step
-        self._state = None
-
-    def _watch_for_a_repeated_epoch(self) -> None:
-        if self._step == 0 and self._cell.used and self._pipeline.planner.batching.shuffle:
-            warnings.warn(
-                f"Epoch {self._leg.epoch} is starting again, with the same order and noise. Call "
-                "stream.set_epoch(epoch) before each epoch, or use a StreamLoader.",
-                stacklevel=3,
-            )
-        if self._step + self._workers >= self._steps and self._cell.epoch == self._leg.epoch:
-            self._cell.used = True
+    def __iter__(self) -> Iterator[Any]:
+        self._pipeline.revision()
+        plan = self._pipeline.planner.rank_plan(
+            Position(self._epoch.cell.epoch), *self._topology.find()
+        )
+        return supply.batches(self._pipeline, plan, Counters())

@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.model.chosen import choose_points
 from trajfeed.shards.model.columns import Array, Column, Ints, Strings, public
 from trajfeed.shards.model.keys import Keys, draw_each, fresh_keys, key_of
 from trajfeed.shards.model.ragged import kept_points, offsets_of, points_of_rows
@@ -17,7 +18,7 @@ from trajfeed.shards.model.trajectory import (
     missing_column,
     position_columns,
 )
-from trajfeed.shards.model.values import as_column
+from trajfeed.shards.model.values import as_column, notes_after
 
 
 class TrajectoryBatch:
@@ -52,9 +53,11 @@ class TrajectoryBatch:
             raise DataError("A batch needs at least one point column.")
         self.index = np.arange(len(self.offsets) - 1)
         self.valid = np.ones(len(self), np.bool_)
-        self._keys, self._notes = None, {}
+        self._keys = None
         self._points = _checked(columns, self.num_points, "point", {})
         self._rows = _checked(trajectory_columns or {}, len(self), "trajectory", self._points)
+        given = {**columns, **(trajectory_columns or {})}
+        self._notes = notes_after({}, given, {**self._points, **self._rows})
 
     def __len__(self) -> int:
         return len(self.index)
@@ -138,15 +141,19 @@ class TrajectoryBatch:
         self, columns: Mapping[str, Any] | None = None, /, **named: Any
     ) -> "TrajectoryBatch":
         """With point columns added or replaced, each flat with a value for every point."""
-        new = _checked({**(columns or {}), **named}, self.num_points, "point", self._rows)
-        return self.replace(points={**self._points, **new})
+        given = {**(columns or {}), **named}
+        new = _checked(given, self.num_points, "point", self._rows)
+        points = self._points.copy()
+        points.update(new)
+        return self.replace(points=points, notes=notes_after(self._notes, given, new))
 
     def with_trajectory_columns(
         self, columns: Mapping[str, Any] | None = None, /, **named: Any
     ) -> "TrajectoryBatch":
         """With trajectory columns added or replaced, each with a value for every row."""
-        new = _checked({**(columns or {}), **named}, len(self), "trajectory", self._points)
-        return self.replace(rows={**self._rows, **new})
+        given = {**(columns or {}), **named}
+        new = _checked(given, len(self), "trajectory", self._points)
+        return self.replace(rows={**self._rows, **new}, notes=notes_after(self._notes, given, new))
 
     def keep_points(self, mask: Any) -> "TrajectoryBatch":
         """With only the points where the flat boolean `mask` is true. Every row stays."""
@@ -253,9 +260,22 @@ class TrajectoryBatch:
         )
 
     def select_points(self, offsets: Ints, points: Ints) -> "TrajectoryBatch":
-        """With the flat positions `points` of every point column, under new `offsets`."""
-        columns = {name: column[points] for name, column in self._points.items()}
-        return self.replace(offsets=offsets, points=columns)
+        """With the flat positions `points`, under new `offsets`. A column is copied when read."""
+        return self.replace(offsets=offsets, points=choose_points(self._points, points))
+
+    def slice_rows(self, start: int, end: int) -> "TrajectoryBatch":
+        """The rows from `start` up to `end`, as views of this batch's arrays."""
+        offsets = self.offsets[start : end + 1]
+        first, last = offsets[0], offsets[-1]
+        return self.from_parts(
+            offsets - first,
+            {name: column[first:last] for name, column in self._points.items()},
+            {name: column[start:end] for name, column in self._rows.items()},
+            self.index[start:end],
+            self.valid[start:end],
+            None if self._keys is None else self._keys[start:end],
+            self._notes,
+        )
 
 
 class _Sequences(Sequence[Any]):

@@ -7,33 +7,93 @@ from typing import Any
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.checksum import checksum
+from trajfeed.stream.checkpoint.mixture import load_mixture, save_mixture
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.planner import PLAN_VERSION
+from trajfeed.stream.plan.batching import Batching
+from trajfeed.stream.plan.mixture import MixturePlanner
+from trajfeed.stream.plan.planner import LATEST_PLAN
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
 
 STATE_VERSION = 1
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Batching)}
+_FIRST_SETTINGS = list(_DEFAULTS)[: list(_DEFAULTS).index("virtual_ranks")]
+"""Every state has these. It leaves later ones out at their defaults, so older releases load it."""
 _START_AFRESH = "To start its epoch afresh instead, call set_epoch(state['epoch'])."
 
 
 def save_state(pipeline: Pipeline, position: Position) -> dict[str, Any]:
+    planner = pipeline.planner
     state = {
         "format_version": STATE_VERSION,
-        "plan_version": PLAN_VERSION,
+        "plan_version": planner.version,
         "epoch": position.epoch,
-        "history": [list(leg) for leg in position.history],
-        "dataset": _dataset(pipeline),
-        "settings": _settings(pipeline),
+        "history": [list(entry) for entry in position.history],
+        "settings": {
+            n: v
+            for n, v in _settings(pipeline).items()
+            if n in _FIRST_SETTINGS or v != _DEFAULTS[n]
+        },
     }
+    if isinstance(planner, MixturePlanner):
+        state["mixture"] = save_mixture(planner, position)
+    else:
+        state["dataset"] = _dataset(pipeline)
+    if planner.batching.virtual_ranks:
+        state["accumulated"] = list(position.accumulated or (0, 0))
+    if planner.estimate:
+        state["lengths_digest"] = position.lengths_digest or planner.estimate.digest
     return {**state, "checksum": _checksum(state)}
 
 
-def load_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Position:
-    """The position in `state`, which must be whole, and for the same data and settings."""
+def load_state(
+    pipeline: Pipeline, state: Mapping[str, Any], *, inside_epoch: bool = False
+) -> Position:
+    """The position in `state`, which must be whole, and for the same data and settings.
+
+    `inside_epoch` says that the caller keeps a count of steps of its own, beside the state.
+    """
+    _check_whole(state)
+    pipeline.revision()
+    if ("mixture" in state) != isinstance(pipeline.planner, MixturePlanner):
+        was, now = ("a mixture", "one dataset")[:: 1 if "mixture" in state else -1]
+        raise UsageError(
+            f"The state was saved for {was}, but this stream reads {now}. {_START_AFRESH}"
+        )
+    if "dataset" in state:
+        _check_dataset(state["dataset"], _dataset(pipeline))
+    _check_settings({**_DEFAULTS, **state["settings"]}, _settings(pipeline))
+    if state["plan_version"] != pipeline.planner.version:
+        raise UsageError(
+            f"The state follows plan {state['plan_version']}, and this stream's settings make it "
+            f"follow plan {pipeline.planner.version}. {_START_AFRESH}"
+        )
+    epoch, history = state["epoch"], tuple((ranks, done) for ranks, done in state["history"])
+    ranks, taken = state.get("accumulated", (0, 0))
+    inside_epoch = bool(inside_epoch or history or taken)
+    offsets = (
+        load_mixture(pipeline, state["mixture"], epoch, inside_epoch) if "mixture" in state else ()
+    )
+    digest = state.get("lengths_digest") if inside_epoch else None
+    position = Position(epoch, history, (ranks, taken) if taken else None, digest, offsets)
+    for number, (ranks, done) in enumerate(history):
+        earlier = dataclasses.replace(position, history=history[:number], accumulated=None)
+        steps = len(pipeline.planner.rank_plan(earlier, 0, ranks).remaining)
+        if not 0 < done < steps:
+            raise UsageError(
+                f"The state is damaged: it is at step {done} of {steps}. {_START_AFRESH}"
+            )
+    if digest:
+        pipeline.planner.rank_plan(
+            dataclasses.replace(position, history=(), accumulated=None), 0, 1
+        )
+    return position
+
+
+def _check_whole(state: object) -> None:
     if not isinstance(state, Mapping) or "format_version" not in state:
         found = f"has the keys {list(state)}" if isinstance(state, Mapping) else f"is {state!r:.60}"
         raise UsageError(f"This is not a loader's state: it {found}. Pass what state_dict() gave.")
-    for name, known in (("format_version", STATE_VERSION), ("plan_version", PLAN_VERSION)):
+    for name, known in (("format_version", STATE_VERSION), ("plan_version", LATEST_PLAN)):
         if isinstance(state.get(name), int) and state[name] > known:
             raise UsageError(
                 f"The state has {name} {state[name]}, and this trajfeed reads up to {known}. "
@@ -45,41 +105,34 @@ def load_state(pipeline: Pipeline, state: Mapping[str, Any]) -> Position:
             f"The state is damaged: its checksum is {state.get('checksum')}, but its contents give "
             f"{expected}. Load another checkpoint, or start an epoch afresh with set_epoch."
         )
-    _check_dataset(state["dataset"], _dataset(pipeline))
-    _check_settings(state["settings"], _settings(pipeline))
-    history = tuple((ranks, done) for ranks, done in state["history"])
-    for number, (ranks, done) in enumerate(history):
-        steps = RankPlan(pipeline.planner, Assignment(0, history[:number], ranks, 0)).steps
-        if not 0 < done < steps:
-            raise UsageError(
-                f"The state is damaged: it is at step {done} of {steps}. {_START_AFRESH}"
-            )
-    return Position(state["epoch"], history)
+    if unknown := state["settings"].keys() - _DEFAULTS.keys():
+        raise UsageError(
+            f"The state has the setting {min(unknown)}, which this trajfeed lacks. Upgrade trajfeed."
+        )
 
 
 def _dataset(pipeline: Pipeline) -> dict[str, Any]:
     """No URL: it may hold credentials, and a copy of the data is as good as the original."""
-    dataset = pipeline.dataset
+    (dataset,) = pipeline.sources.datasets
     return {
         "split": dataset.split,
         "version": dataset.version,
         "trajectories": len(dataset),
-        "fingerprint": pipeline.blocks.table.fingerprint,
+        "fingerprint": dataset.source.table.fingerprint,
     }
 
 
 def _settings(pipeline: Pipeline) -> dict[str, Any]:
     planner = pipeline.planner
-    return {
-        **dataclasses.asdict(planner.batching),
-        "planned_length": _checksum(planner.caps.tolist()),
-    }
+    # A mixture's caps depend on which sources it has, so each source keeps its own costs.
+    caps = None if isinstance(planner, MixturePlanner) else _checksum(planner.caps.tolist())
+    return {**dataclasses.asdict(planner.batching), "planned_length": caps}
 
 
 def _check_dataset(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     if saved["fingerprint"] == own["fingerprint"]:
         return
-    remedy = "Open the dataset that it was saved for."
+    remedy = "Open the dataset, and make the view of it, that it was saved for."
     if saved["version"] and (saved["split"], saved["version"]) != (own["split"], own["version"]):
         remedy = f"Open the dataset with split={saved['split']!r}, version={saved['version']}."
     raise UsageError(

@@ -1,46 +1,131 @@
-"""What the built-in collates share."""
+"""The contract of a collate, and the fields that every batch has."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.trajectory import Item
+from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
-from trajfeed.stream.transforms.base import batch_of, column_names, describe
+from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed
+from trajfeed.stream.transforms.base import batch_of, column_names
 from trajfeed.stream.transforms.chain import Chain, Steps
 
 Names: TypeAlias = str | Iterable[str] | None
+Parts: TypeAlias = Sequence[TrajectoryBatch]
+"""What `Collate.prepare` returns: batches of the same rows, such as a source and a target."""
 
 IGNORED = -100
 """The label that torch's `cross_entropy` skips."""
 
 
-class Collate:
-    """A built-in collate: a batch or a list of trajectories in, a `TensorBatch` out.
+class Collate(Step):
+    """Turns trajectories into what a model takes. Write `lay_out`, and declare what you can.
 
-    `transform` runs first. `columns` are passed through. `reads` names the stored columns that all
-    this may look at, or is None for all of them.
+    A collate works in two stages. `prepare` does the work of each row, such as tokenizing. A
+    stream may run it on many batches at once, and cut batches by its results. `lay_out` then makes
+    one batch's tensors. `reads` and `independent` mean what they do for a `Transform`.
+
+    Args:
+        columns: Names for `lay_out` to pass through, kept as a tuple in `self.columns`.
+        transform: A transform, or a list of them, to run before `prepare`.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Collate, Padding
+        >>> class Latitudes(Collate):
+        ...     reads, independent = {"lat"}, True
+        ...     def lay_out(self, parts, shape):
+        ...         return Padding(parts[0], shape).pad(parts[0]["lat"])
+        >>> Latitudes()([Trajectory([[0, 1], [0, 2]]), Trajectory([[0, 3]])]).tolist()
+        [[1.0, 2.0], [3.0, 0.0]]
     """
 
-    def __init__(self, columns: Names, transform: Steps, reads: Iterable[str] | None) -> None:
+    columns: tuple[str, ...] = ()
+    transform = Chain()
+    pads = True
+    """False if `lay_out` leaves no empty places, however the rows' lengths differ."""
+
+    def __init__(self, columns: Names = None, transform: Steps = None) -> None:
         self.columns = column_names("columns", columns)
         self.transform = Chain(transform)
-        self.reads: frozenset[str] | None = None
-        if reads is not None and self.transform.reads is not None:
-            self.reads = self.transform.reads.union(reads, self.columns)
 
-    def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> TensorBatch:
+    def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> Any:
         return self._collate(self.transform.apply(batch_of(batch)))
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
+        """One or more batches, each with the rows of `batch` in their order."""
+        return (batch,)
+
+    def lengths(self, parts: Parts) -> list[Ints]:
+        """For each field that is padded on its own, the places that each row fills."""
+        return [part.lengths for part in parts]
+
+    def widths(self, lengths: list[Ints]) -> list[Ints]:
+        """How wide rows of these `lengths` make each field: more, if the collate rounds up."""
+        return lengths
+
+    def longest(self, length: int | None) -> list[int] | None:
+        """A bound on each of `lengths`, for rows of at most `length` points. None is no bound."""
+        return None if length is None or type(self).prepare is not Collate.prepare else [length]
+
+    def check_shape(self, shape: Shape) -> None:
+        """Raise `UsageError` if `lay_out` cannot make batches of this kind of shape."""
+
+    def lay_out(self, parts: Parts, shape: Shape) -> Any:
+        """What the loop receives for one batch. Give `shape` to `Padding`, which keeps to it."""
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        return describe(self)
+    def _collate(self, batch: TrajectoryBatch) -> Any:
+        return self.lay_out(self.prepare(batch), ANY_SHAPE)
+
+    def _declare_reads(self, reads: Iterable[str] | None) -> None:
+        before = self.transform.reads
+        self.reads = None if reads is None or before is None else before.union(reads, self.columns)
+
+
+class FunctionCollate(Collate, trusted=True):
+    """Any other callable, as a collate that has no stages: it sees each batch whole."""
+
+    def __init__(self, function: Callable[[TrajectoryBatch], Any]) -> None:
+        self.function, self.reads = function, columns_read(function)
+
+    def check_shape(self, shape: Shape) -> None:
+        raise UsageError(
+            "pack and shapes need a collate that lays rows out in a given shape, and a plain "
+            "function cannot. Use a built-in collate, or subclass Collate and write lay_out."
+        )
+
+    def lay_out(self, parts: Parts, shape: Shape) -> Any:
+        return self.function(parts[0])
+
+
+def in_stages(collate: Any) -> Collate:
+    """`collate` itself if calling it only runs its stages; else a `FunctionCollate` of it."""
+    if not callable(collate) or isinstance(collate, type):
+        raise UsageError(f"collate must be a function or, say, PadCollate(), not {collate!r}.")
+    own = (getattr(type(collate), name, None) is vars(Collate)[name] for name in _WHOLE)
+    return collate if all(own) else FunctionCollate(collate)
+
+
+_WHOLE = ("__call__", "_collate")
+
+
+def narrowed(batch: TrajectoryBatch, names: Collection[str]) -> TrajectoryBatch:
+    """`batch` with only these columns and a mixture's `source`, so that no other is copied."""
+    points, rows = batch.point_data, batch.trajectory_data
+    for name in names:
+        if name not in batch:
+            batch.column(name)
+    return batch.replace(
+        points={name: points[name] for name in points if name in names},
+        rows={name: rows[name] for name in rows if name in names or name == SOURCE},
+    )
 
 
 def tensor_batch(
@@ -51,19 +136,17 @@ def tensor_batch(
     Arrays become tensors without a copy, so none may be the batch's own. A column that has a
     field's name gets an underscore after it.
     """
-    fields = {
-        "index": batch.index.copy(),
-        "valid": batch.valid.copy(),
-        "lengths": lengths,
-        **fields,
-    }
+    found = {"index": batch.index.copy(), "valid": batch.valid.copy(), "lengths": lengths}
+    if is_mixed(batch):
+        found[SOURCE] = batch[SOURCE].copy()
+        passed.pop(SOURCE, None)
+    found.update(fields)
     for name, values in passed.items():
         free = name
-        while free in fields or (free != name and free in passed):
+        while free in found or (free != name and free in passed):
             free += "_"
-        fields[free] = values
-    return TensorBatch({name: _tensor(values) for name, values in fields.items()})
-
-
-def _tensor(values: Array | list[Any]) -> Any:
-    return torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+        found[free] = values
+    for name, values in found.items():
+        if type(values) is np.ndarray:
+            found[name] = torch.from_numpy(values)
+    return TensorBatch(found)

@@ -1,5 +1,6 @@
-"""Columns as tensors, padded or packed."""
+"""Columns as tensors: padded, or end to end."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import torch
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.columns import Strings
+from trajfeed.shards.model.columns import Array, Ints, Strings
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.collates.base import Collate, Names, tensor_batch
-from trajfeed.stream.collates.padding import Padding, tokenizer_of, unpadded
+from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
+from trajfeed.stream.collates.padding import Padding, Shape, tokenizer_of, unpadded
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.base import column_names
 from trajfeed.stream.transforms.chain import Steps
@@ -18,13 +19,17 @@ from trajfeed.stream.transforms.chain import Steps
 _ALWAYS_PER_POINT = frozenset(("lon", "lat", "x", "y", "time", "loc", "token"))
 
 
-class _ColumnsCollate(Collate):
-    """The choice of columns and of a float type, which padding and packing share."""
+class _ColumnsCollate(Collate, trusted=True):
+    """The choice of columns and of a float type, which the two collates share."""
 
-    def __init__(self, columns: Names, transform: Steps, dtype: Any) -> None:
-        columns = column_names("columns", columns)
-        chooses = not _ALWAYS_PER_POINT.isdisjoint(columns)
-        super().__init__(columns, transform, () if chooses else None)
+    independent = True
+
+    def __init__(
+        self, columns: Names, transform: Steps, dtype: Any, stacked: Sequence[str] = ()
+    ) -> None:
+        super().__init__(columns, transform)
+        chooses = bool(stacked) or not _ALWAYS_PER_POINT.isdisjoint(self.columns)
+        self._declare_reads(stacked if chooses else None)
         self.dtype = None if dtype is None else _float_type(dtype)
 
     def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:
@@ -39,15 +44,34 @@ class _ColumnsCollate(Collate):
         return tensors if self.dtype is None else tensors.to(self.dtype)
 
 
-class PadCollate(_ColumnsCollate):
+class PadCollate(_ColumnsCollate, trusted=True):
     """Point columns as [B, T], trajectory columns as [B], and a boolean `attention_mask`.
 
-    Every numeric column comes, unless `columns` names a point column: then only the named ones do.
-    String columns come when named, as lists. T is the longest row's length, rounded up to a
-    `multiple`, or else `length`, where a longer row raises. Tokens pad with their tokenizer's
-    `pad` and the rest with 0. `add_bos` and `add_eos` give each row a place more, which holds 0 in
-    the other columns. `time` is int64 microseconds. Floats keep their type unless `dtype` is given.
+    Tokens pad with their tokenizer's `pad`, and the rest with 0. A vector column is [B, T, D] or
+    [B, D]. `time` is int64 microseconds.
+
+    Args:
+        columns: Every numeric column comes, unless this or `stack` names a point column: then only
+            the named ones do. String columns come when named, as lists.
+        transform: A transform, or a list of them, to run first.
+        length: T, for every batch. A longer row raises. By default T is the longest row's length.
+        multiple: Round T up to a multiple of this.
+        add_bos: Begin each row of tokens with `bos`. The other columns hold 0 there.
+        add_eos: End each with `eos`, likewise.
+        dtype: The type of all floats. By default they keep their own.
+        stack: Maps a field's name to point columns, which come as one float32 [B, T, C].
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import PadCollate
+        >>> trips = [Trajectory([[8, 47], [9, 48]]), Trajectory([[7, 46]])]
+        >>> PadCollate(["lat"])(trips).lat.tolist()
+        [[47.0, 48.0], [46.0, 0.0]]
+        >>> PadCollate(stack={"x": ["lon", "lat"]})(trips).x.shape
+        torch.Size([2, 2, 2])
     """
+
+    stack: dict[str, tuple[str, ...]] | None = None
 
     def __init__(
         self,
@@ -59,41 +83,129 @@ class PadCollate(_ColumnsCollate):
         add_bos: bool = False,
         add_eos: bool = False,
         dtype: Any = None,
+        stack: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
-        super().__init__(columns, transform, dtype)
+        if stack is not None:
+            self.stack = _checked_stack(stack)
+        super().__init__(columns, transform, dtype, self._stacked)
         if length is not None and multiple is not None:
             raise UsageError("Give PadCollate either length or multiple, not both.")
         self.length = None if length is None else whole_number("length", length)
         self.multiple = None if multiple is None else whole_number("multiple", multiple)
         self.add_bos, self.add_eos = bool(add_bos), bool(add_eos)
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
         names = self._names(batch)
         if (self.add_bos or self.add_eos) and not any(tokenizer_of(batch, n) for n in names):
             raise UsageError(
-                f"add_bos and add_eos need a token column, but the columns are: {', '.join(names)}."
-                " Add the transform Tokenize(tokenizer)."
+                "add_bos and add_eos take their ids from the tokenizer that made a column, and none "
+                f"of the columns ({', '.join(names)}) is a token column made by one that has them. "
+                "Add the transform Tokenize(tokenizer), or put the ids into your own column."
             )
-        padding = Padding(batch, self.add_bos, self.add_eos, self.length, self.multiple or 1)
-        fields = {"attention_mask": padding.mask}
-        return self._cast(tensor_batch(batch, padding.lengths, fields, padding.columns(names)))
+        return (narrowed(batch, (*names, *self._stacked)),)
+
+    def lengths(self, parts: Parts) -> list[Ints]:
+        return [parts[0].lengths + (self.add_bos + self.add_eos)]
+
+    def widths(self, lengths: list[Ints]) -> list[Ints]:
+        if self.length:
+            return [np.maximum(lengths[0], self.length)]
+        return [-(-lengths[0] // self.multiple) * self.multiple] if self.multiple else lengths
+
+    def longest(self, length: int | None) -> list[int] | None:
+        if self.length:
+            return [self.length]
+        return None if length is None else [length + self.add_bos + self.add_eos]
+
+    def check_shape(self, shape: Shape) -> None:
+        if shape.lines and (self.length or self.multiple):
+            raise UsageError("pack sets the width, so leave length and multiple out of PadCollate.")
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        (batch,) = parts
+        if self.length:
+            shape = Shape((self.length,))
+        elif self.multiple and not shape.widths:
+            shape = Shape((int(self.widths(self.lengths(parts))[0].max(initial=0)),))
+        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
+        fields = {"attention_mask": padding.mask, **padding.packing()}
+        for name, columns in (self.stack or {}).items():
+            fields[name] = padding.pad(stacked(batch, columns, "PadCollate(stack=)"))
+        passed = padding.columns(self._names(batch))
+        return self._cast(tensor_batch(batch, padding.lengths, fields, passed))
+
+    @property
+    def _stacked(self) -> list[str]:
+        return [name for names in (self.stack or {}).values() for name in names]
+
+    def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:
+        return self.columns if self.stack else super()._names(batch)
 
 
-class PackCollate(_ColumnsCollate):
-    """Columns without padding, for variable-length attention. They are chosen as by `PadCollate`.
+class PackCollate(_ColumnsCollate, trusted=True):
+    """Columns end to end, with no padding, for variable-length attention.
 
     Row i is `cu_seqlens[i]:cu_seqlens[i + 1]` of each point column. `cu_seqlens` is int32.
+
+    Args:
+        columns: Chosen as by `PadCollate`.
+        transform: A transform, or a list of them, to run first.
+        dtype: The type of all floats. By default they keep their own.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import PackCollate
+        >>> batch = PackCollate()([Trajectory([[8, 47], [9, 48]]), Trajectory([[7, 46]])])
+        >>> batch.lat.tolist(), batch.cu_seqlens.tolist()
+        ([47.0, 48.0, 46.0], [0, 2, 3])
     """
+
+    pads = False
 
     def __init__(
         self, columns: Names = None, *, transform: Steps = None, dtype: Any = None
     ) -> None:
         super().__init__(columns, transform, dtype)
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
+        return (narrowed(batch, self._names(batch)),)
+
+    def check_shape(self, shape: Shape) -> None:
+        raise UsageError(
+            "PackCollate gives flat columns, whose size differs from batch to batch. With pack or "
+            "shapes, use PadCollate."
+        )
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        (batch,) = parts
         fields = {"cu_seqlens": batch.offsets.astype(np.int32)}
         columns = {name: unpadded(batch, name) for name in self._names(batch)}
         return self._cast(tensor_batch(batch, batch.lengths, fields, columns))
+
+
+def stacked(batch: TrajectoryBatch, names: Sequence[str], user: str) -> Array:
+    """Point columns side by side, as float32 [points, C]. A vector column gives several."""
+    columns = [batch.column(name) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if isinstance(column, Strings) or name not in batch.point_data:
+            raise UsageError(f"{user} needs numbers for each point, which {name!r} does not hold.")
+        if name == "time":
+            raise UsageError(
+                f"{user} gives float32, which cannot hold 'time' to within minutes. Use the 'dt' "
+                "of Deltas, or Scale('time', into=…)."
+            )
+    return np.column_stack([batch[name].astype(np.float32) for name in names])
+
+
+def _checked_stack(stack: object) -> dict[str, tuple[str, ...]]:
+    if isinstance(stack, Mapping):
+        checked = {name: column_names("A stack", names) for name, names in stack.items()}
+        taken = {"index", "valid", "lengths", "attention_mask"}
+        if all(isinstance(name, str) and name not in taken and n for name, n in checked.items()):
+            return checked
+    raise UsageError(
+        f"stack must map new fields' names to columns, as in {{'x': ['lon', 'lat']}}, not {stack!r}."
+    )
 
 
 def _float_type(dtype: Any) -> torch.dtype:

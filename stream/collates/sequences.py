@@ -1,5 +1,7 @@
-"""Collates for models of token sequences: user linking, masked tokens, the next location."""
+"""Collates for models of token sequences: user linking, masked tokens, the next token."""
 
+import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,20 +9,28 @@ import numpy as np
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.stream.collates.base import IGNORED, Collate, Names, tensor_batch
-from trajfeed.stream.collates.padding import Padding
+from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.kernel import kernel
+from trajfeed.stream.collates.base import IGNORED, Collate, Names, Parts, narrowed, tensor_batch
+from trajfeed.stream.collates.padding import Padding, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
 from trajfeed.stream.tokenizers.loc_seq_tokenizer import LocSeqTokenizer
+from trajfeed.stream.transforms.base import choice
 from trajfeed.stream.transforms.chain import Steps
 from trajfeed.stream.transforms.derived import numbers_of
 from trajfeed.stream.transforms.mask import Mask
 from trajfeed.stream.transforms.rates import RateLike
 from trajfeed.stream.transforms.tokenize import Tokenize
 
+_USER = "\0user"  # no column of the data's can have this name
+_warned_of_no_label: "weakref.WeakSet[Collate]" = weakref.WeakSet()
 
-class _TokenCollate(Collate):
+
+class _TokenCollate(Collate, trusted=True):
     """Tokenizes as `Tokenize(tokenizer)` does, unless an earlier step has, with that tokenizer."""
+
+    add_bos = add_eos = False
 
     def __init__(
         self, tokenizer: Tokenizer, columns: Names, transform: Steps, reads: Iterable[str] = ()
@@ -31,8 +41,26 @@ class _TokenCollate(Collate):
                 f"{type(self).__name__} pads with the tokenizer's 'pad', so it needs one that was "
                 "not built with specials=False."
             )
-        super().__init__(columns, transform, tokenizer.reads.union(reads))
+        super().__init__(columns, transform)
         self._tokenize = Tokenize(tokenizer)
+        own = self._tokenize.reads
+        self._declare_reads(None if own is None else own.union(reads))
+
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return self._tokenize.independent
+
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
+        return (narrowed(self._tokenized(batch), ("token", *self.columns)),)
+
+    def lengths(self, parts: Parts) -> list[Ints]:
+        return [self._places(parts[0].lengths)]
+
+    def longest(self, length: int | None) -> list[int] | None:
+        return None if length is None else self._places(np.array([length])).tolist()
+
+    def _places(self, lengths: Ints) -> Ints:
+        return lengths + (self.add_bos + self.add_eos)
 
     def _tokenized(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         batch = self._tokenize.unless_done(batch)
@@ -44,11 +72,23 @@ class _TokenCollate(Collate):
         return batch
 
 
-class TulerCollate(_TokenCollate):
+class TulerCollate(_TokenCollate, trusted=True):
     """`src`, the padded tokens, and `labels`, each row's user as an int64 class.
 
-    `users` is `LocSeqTokenizer.build(data, column="entity_id", specials=False)`, a mapping from
-    user to class, or a list of users.
+    Args:
+        tokenizer: Of the locations, or of cells.
+        users: `LocSeqTokenizer.build(data, column="entity_id", specials=False)`, a mapping from
+            user to class, or a list of users.
+        columns: More columns to pass through.
+        transform: A transform, or a list of them, to run first.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import LocSeqTokenizer, TulerCollate
+        >>> collate = TulerCollate(LocSeqTokenizer(["gym", "cafe"]), ["u1", "u2"])
+        >>> batch = collate([LocSeq(["cafe", "gym"], "u2")])
+        >>> batch.src.tolist(), batch.labels.tolist()
+        ([[1, 0]], [1])
     """
 
     def __init__(
@@ -64,24 +104,44 @@ class TulerCollate(_TokenCollate):
         super().__init__(tokenizer, columns, transform, users.reads)
         self.users = users
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
         if self.users.is_per_point(batch):
             raise UsageError(
                 f"users is a vocabulary of the point column {self.users.column!r}. Make it with "
                 "column='entity_id', specials=False."
             )
-        batch = self._tokenized(batch)
-        padding = Padding(batch)
+        (part,) = super().prepare(batch)
+        return (part.replace(rows={**part.trajectory_data, _USER: self.users.encode(batch)[0]}),)
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        (batch,) = parts
+        padding = Padding(batch, shape)
         src = padding.pad_tokens(batch["token"], self.tokenizer)
-        fields = {"src": src, "labels": self.users.encode(batch)[0]}
+        fields = {"src": src, "labels": batch[_USER].copy(), **padding.packing()}
         return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
 
 
-class MaskedCollate(_TokenCollate):
+class MaskedCollate(_TokenCollate, trusted=True):
     """`input_ids` with `mask` at every masked place, and `labels`, which are −100 at all others.
 
-    The places are those of `Mask(rate)` after tokenizing, or of an existing `masked` column. Also
-    gives `attention_mask`, and `time` where the data has it. `bos` and `eos` are never masked.
+    It also gives `attention_mask`, and `time` where the data has it.
+
+    Args:
+        tokenizer: Of the locations, or of cells.
+        rate: The places are those of `Mask(rate)` after tokenizing, unless there is already a
+            `masked` column.
+        add_bos: Begin each row with `bos`, which is never masked.
+        add_eos: End each with `eos`, likewise.
+        columns: More columns to pass through.
+        transform: A transform, or a list of them, to run first.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import LocSeqTokenizer, MaskedCollate
+        >>> tokenizer = LocSeqTokenizer(["gym", "cafe"])
+        >>> batch = MaskedCollate(tokenizer, rate=1)([LocSeq(["cafe", "gym"])])
+        >>> batch.input_ids.tolist() == [[tokenizer.mask] * 2], batch.labels.tolist()
+        (True, [[1, 0]])
     """
 
     def __init__(
@@ -98,31 +158,68 @@ class MaskedCollate(_TokenCollate):
         self._mask = Mask(rate)
         self.rate, self.add_bos, self.add_eos = self._mask.rate, bool(add_bos), bool(add_eos)
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return super().independent and self._current_mask.independent
+
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
         batch = self._tokenized(batch)
         if "masked" not in batch.point_data:
-            batch = self._mask.apply(batch)
-        tokens = batch["token"]
-        masked = numbers_of(batch, "masked", "MaskedCollate").astype(np.bool_, copy=False)
-        padding = Padding(batch, self.add_bos, self.add_eos)
+            batch = self._current_mask.apply(batch)
+        numbers_of(batch, "masked", "MaskedCollate")
+        return (narrowed(batch, ("token", "masked", *self._passed(batch))),)
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        (batch,) = parts
+        tokens, masked = batch["token"], np.nan_to_num(batch["masked"]).astype(np.bool_, copy=False)
+        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
         hidden = np.where(masked, self.tokenizer.mask, tokens)
+        labels = np.where(masked, tokens, np.int64(IGNORED))
+        if shape.widths:
+            labels = _without_fillers(labels, batch.valid, batch.lengths)
         fields = {
             "input_ids": padding.pad_tokens(hidden, self.tokenizer),
-            "labels": padding.pad(np.where(masked, tokens, np.int64(IGNORED)), IGNORED),
+            "labels": padding.pad(labels, IGNORED),
             "attention_mask": padding.mask,
+            **padding.packing(),
         }
-        names = (*self.columns, "time") if "time" in batch else self.columns
-        return tensor_batch(batch, padding.lengths, fields, padding.columns(names))
+        return tensor_batch(batch, padding.lengths, fields, padding.columns(self._passed(batch)))
+
+    @property
+    def _current_mask(self) -> Mask:
+        return self._mask if self.rate is self._mask.rate else Mask(self.rate)  # type: ignore[arg-type]
+
+    def _passed(self, batch: TrajectoryBatch) -> tuple[str, ...]:
+        return (*self.columns, "time") if "time" in batch else self.columns
 
 
-class NextLocationCollate(_TokenCollate):
+class NextLocationCollate(_TokenCollate, trusted=True):
     """`input_ids`, all tokens but the last, and `labels`, all but the first, padded with −100.
 
-    `add_bos` and `add_eos` extend the sequence first. `lengths`, `attention_mask` and point
-    `columns` go with `input_ids`, and hold 0 at `bos`. `Deltas(to="next")` describes the step to
-    the label, if it follows a grid's `Tokenize`, which drops points. A lone token stays as an input
-    with the label −100, so that no length is 0.
+    The labels are already shifted. A Hugging Face model shifts its own, so give it
+    `CausalLMCollate`. `lengths`, `attention_mask` and point `columns` go with `input_ids`, and the
+    columns hold 0 at `bos`. A lone token stays as an input with no label, so that no length is 0.
+
+    Args:
+        tokenizer: Of the locations, or of cells.
+        add_bos: Begin each sequence with `bos`, before it is shifted.
+        add_eos: End each with `eos`, likewise.
+        columns: More columns to pass through. `Deltas(to="next")` describes the step to the label,
+            if it follows a grid's `Tokenize`, which drops points.
+        transform: A transform, or a list of them, to run first.
+        labels: "all", or "last" to score only each trajectory's last place.
+        ignore_unknown: Give −100 for a label that would be `unk`.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import LocSeqTokenizer, NextLocationCollate
+        >>> tokenizer = LocSeqTokenizer(["gym", "cafe", "park"])
+        >>> batch = NextLocationCollate(tokenizer, labels="last")([LocSeq(["gym", "cafe", "park"])])
+        >>> batch.input_ids.tolist(), batch.labels.tolist()
+        ([[0, 1]], [[-100, 2]])
     """
+
+    labels, ignore_unknown = "all", False
 
     def __init__(
         self,
@@ -132,23 +229,114 @@ class NextLocationCollate(_TokenCollate):
         add_eos: bool = False,
         columns: Names = None,
         transform: Steps = None,
+        labels: str = "all",
+        ignore_unknown: bool = False,
     ) -> None:
         super().__init__(tokenizer, columns, transform)
         self.add_bos, self.add_eos = bool(add_bos), bool(add_eos)
+        self.labels = choice("labels", labels, "all", "last")
+        self.ignore_unknown = bool(ignore_unknown)
+        if labels == "last" and add_eos:
+            raise UsageError("With add_eos, the last label is always eos. Leave it out, or labels.")
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
-        whole = inputs = self._tokenized(batch)
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        whole = inputs = parts[0]
         if not self.add_eos:
             keep = np.ones(whole.num_points, np.bool_)
             keep[whole.offsets[1:][whole.lengths + self.add_bos > 1] - 1] = False
             inputs = whole.keep_points(keep)
-        padding = Padding(inputs, self.add_bos)
-        width = padding.mask.shape[1]
-        full = Padding(whole, self.add_bos, self.add_eos, length=width + 1)
-        labels = full.pad_tokens(whole["token"], self.tokenizer)[:, 1:]
+        padding = Padding(inputs, shape, bos=self.add_bos)
+        end = self.tokenizer.eos if self.add_eos else IGNORED
+        tokens, last = whole["token"].astype(np.int64, copy=False), self.labels == "last"
+        labels = _following(whole.offsets, tokens, padding.lengths, self.add_bos, end, last)
+        if self.ignore_unknown:
+            labels[labels == self.tokenizer.unk] = IGNORED
+        if shape.widths:
+            labels = _without_fillers(labels, whole.valid, padding.lengths)
+        _watch_for_no_label(self, whole, labels)
         fields = {
             "input_ids": padding.pad_tokens(inputs["token"], self.tokenizer),
-            "labels": np.where(full.mask[:, 1:], labels, IGNORED),
+            "labels": padding.pad_places(labels, IGNORED),
             "attention_mask": padding.mask,
+            **padding.packing(),
         }
         return tensor_batch(whole, padding.lengths, fields, padding.columns(self.columns))
+
+    def _places(self, lengths: Ints) -> Ints:
+        places = lengths + self.add_bos
+        return places if self.add_eos else places - (places > 1)
+
+
+class CausalLMCollate(_TokenCollate, trusted=True):
+    """`input_ids` and `labels` for a Hugging Face causal model, which shifts the labels itself.
+
+    `labels` equal `input_ids`, but are −100 at padding, at fillers and at each sequence's first
+    place. Batches have `attention_mask` unless they are packed: the model then tells sequences
+    apart by `position_ids`.
+
+    Args:
+        tokenizer: Of the locations, or of cells.
+        add_bos: Begin each sequence with `bos`.
+        add_eos: End each with `eos`.
+        columns: More columns to pass through.
+        transform: A transform, or a list of them, to run first.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import CausalLMCollate, LocSeqTokenizer
+        >>> tokenizer = LocSeqTokenizer(["gym", "cafe", "park"])
+        >>> batch = CausalLMCollate(tokenizer)([LocSeq(["gym", "cafe", "park"])])
+        >>> batch.input_ids.tolist(), batch.labels.tolist()
+        ([[0, 1, 2]], [[-100, 1, 2]])
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        add_bos: bool = False,
+        add_eos: bool = False,
+        *,
+        columns: Names = None,
+        transform: Steps = None,
+    ) -> None:
+        super().__init__(tokenizer, columns, transform)
+        self.add_bos, self.add_eos = bool(add_bos), bool(add_eos)
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        (batch,) = parts
+        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
+        input_ids = padding.pad_tokens(batch["token"], self.tokenizer)
+        scored = np.repeat(batch.valid, padding.lengths)
+        scored[(np.cumsum(padding.lengths) - padding.lengths)[padding.lengths > 0]] = False
+        labels = np.where(padding.pad_places(scored), input_ids, IGNORED)
+        _watch_for_no_label(self, batch, labels)
+        fields = {"input_ids": input_ids, "labels": labels}
+        fields |= padding.packing() or {"attention_mask": padding.mask}
+        return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
+
+
+def _without_fillers(labels: Array, valid: Array, lengths: Ints) -> Array:
+    return labels if valid.all() else np.where(np.repeat(valid, lengths), labels, IGNORED)
+
+
+def _watch_for_no_label(collate: Collate, batch: TrajectoryBatch, labels: Array) -> None:
+    if labels.max(initial=IGNORED) < 0 and batch.valid.any() and collate not in _warned_of_no_label:
+        _warned_of_no_label.add(collate)
+        warnings.warn(
+            f"A whole batch of {type(collate).__name__} has no label, so its mean loss is NaN. "
+            "Bucketing gathers the trajectories that have one token: pass add_bos=True, or leave "
+            "them out with dataset.filter(length=(2, None)).",
+            stacklevel=2,
+        )
+
+
+@kernel
+def _following(offsets: Ints, tokens: Ints, places: Ints, bos: bool, end: int, last: bool) -> Ints:
+    """For each of the rows' `places`, the token after it; `end` comes after a row's last."""
+    labels, at = np.full(places.sum(), IGNORED, np.int64), 0
+    for row in range(len(places)):
+        for place in range(max(places[row] - 1, 0) if last else 0, places[row]):
+            point = offsets[row] + place + 1 - bos
+            labels[at + place] = tokens[point] if point < offsets[row + 1] else end
+        at += places[row]
+    return labels

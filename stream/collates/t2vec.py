@@ -5,14 +5,15 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.model.positions import positions
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.collates.base import Collate, Names, tensor_batch
-from trajfeed.stream.collates.padding import Padding, unpadded
+from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
+from trajfeed.stream.collates.padding import Padding, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
-from trajfeed.stream.tokenizers.grid_tokenizer import GridTokenizer
+from trajfeed.stream.tokenizers.cell_tokenizer import CellTokenizer
 from trajfeed.stream.tokenizers.runs import NO_VALUE
 from trajfeed.stream.transforms.base import AFTER_BUILT_IN, DISTORT, DOWNSAMPLE, FIRST_VIEW
 from trajfeed.stream.transforms.chain import Steps
@@ -23,64 +24,107 @@ from trajfeed.stream.transforms.tokenize import Tokenize
 
 _DROP_RATES, _MOVE_RATES = np.array([0, 0.2, 0.4, 0.5, 0.6]), np.array([0, 0.2, 0.4, 0.6])
 _RADIUS = 50.0
-_NONE = -1
 
 
-class T2VecCollate(Collate):
+class T2VecCollate(Collate, trusted=True):
     """`src`, the tokens of a perturbed trip, and `target`, the clean ones between `bos` and `eos`.
 
     `src` is `Downsample([0, .2, .4, .5, .6])`, then `Distort([0, .2, .4, .6], 50,
-    unit="mercator")`, then `Tokenize`; `lengths` and any point `columns` go with it. Runs collapse
-    by cell, or by token if the tokenizer has `cold="nearest"`. With `views`, every field holds the
-    B trips that many times over, one view after another, each perturbed anew.
+    unit="mercator")`, then `Tokenize`. Runs collapse by cell, or by token if the tokenizer has
+    `cold="nearest"`.
+
+    Args:
+        tokenizer: Of cells, such as a `GridTokenizer`.
+        views: Every field holds the B trips this many times over, one view after another, each
+            perturbed anew.
+        columns: More columns to pass through. Point columns and `lengths` go with `src`.
+        transform: A transform, or a list of them, to run first.
+
+    Example:
+        >>> from trajfeed.shards import Dataset
+        >>> from trajfeed.shards.synthetic import taxi_trips
+        >>> from trajfeed.stream import GridTokenizer, T2VecCollate
+        >>> trips = Dataset.from_items(taxi_trips(20))
+        >>> list(T2VecCollate(GridTokenizer.build(trips))([trips[0], trips[1]]))
+        ['index', 'valid', 'lengths', 'src', 'target']
     """
 
     def __init__(
         self,
-        tokenizer: GridTokenizer,
+        tokenizer: CellTokenizer,
         views: int = 1,
         *,
         columns: Names = None,
         transform: Steps = None,
     ) -> None:
-        if not isinstance(tokenizer, GridTokenizer):
+        if not isinstance(tokenizer, CellTokenizer):
             raise UsageError(
-                f"T2VecCollate moves points, so it needs a GridTokenizer, not "
+                f"T2VecCollate moves points, so it needs a GridTokenizer or another of cells, not "
                 f"{type(tokenizer).__name__}. Make one with GridTokenizer.build(dataset)."
             )
-        super().__init__(columns, transform, tokenizer.reads)
+        super().__init__(columns, transform)
         self.tokenizer, self.views = tokenizer, whole_number("views", views)
-        self._downsample = Downsample(_DROP_RATES)
-        self._distort = Distort(_MOVE_RATES, _RADIUS, unit="mercator")
-        self._tokenize = Tokenize(tokenizer, "token" if tokenizer.cold == "nearest" else "cell")
+        self._declare_reads(Tokenize(tokenizer).reads)
 
-    def _collate(self, batch: TrajectoryBatch) -> TensorBatch:
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return self.tokenizer.independent
+
+    def prepare(self, batch: TrajectoryBatch) -> Parts:
+        """A part for each view, and last the target."""
+        views = [batch]
         if self.views > 1:
-            batch = _repeated(batch, self.views)
-        tokenizer, by_cell = self.tokenizer, self._tokenize.collapse == "cell"
-        planar, pad = tokenizer.grid.planar, tokenizer.pad
-        _, x, y = positions(batch, "T2VecCollate", planar)
-        tokens, runs = tokenizer.encode_points(x, y, by_cell)
-        target, _ = _rows(batch.offsets, None, tokens, runs, tokenizer.bos, tokenizer.eos, pad)
-
-        if any(name == "token" or name in batch.point_data for name in self.columns):
-            noisy = self._tokenize(self._distort.apply(self._downsample(batch), planar))
-            padding = Padding(noisy)
-            fields = {"src": padding.pad_tokens(noisy["token"], tokenizer), "target": target}
-            return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
+            keys = batch.random_keys()
+            folded = (fold(keys, FIRST_VIEW + view) for view in range(1, self.views))
+            views = [batch.replace(keys=own) for own in (keys, *folded)]
+        tokenizer = self.tokenizer
+        by_cell = tokenizer.cold != "nearest"
+        if type(tokenizer).encode is not CellTokenizer.encode or any(
+            name == "token" or name in batch.point_data for name in self.columns
+        ):
+            tokenize = Tokenize(tokenizer, "cell" if by_cell else "token")
+            distort = Distort(_MOVE_RATES, _RADIUS, unit="mercator", planar=tokenizer.planar)
+            noisy = (tokenize(distort(Downsample(_DROP_RATES)(view))) for view in views)
+            parts = [narrowed(part, ("token", *self.columns)) for part in noisy]
+            return *parts, narrowed(tokenize(batch), ("token",))
 
         # The same result, but only the points that move are gathered and looked up again.
-        offsets, kept, moved, x, y = _perturb(batch.offsets, batch.random_keys(), x, y, planar)
-        _put(moved, tokens, runs, *tokenizer.encode_points(x, y, by_cell))
-        src, lengths = _rows(offsets, kept, tokens, runs, _NONE, _NONE, pad)
-        passed = {name: unpadded(batch, name) for name in self.columns}
-        return tensor_batch(batch, lengths, {"src": src, "target": target}, passed)
+        _, x, y = positions(batch, "T2VecCollate", tokenizer.planar)
+        tokens, runs = tokenizer.encode_points(x, y, by_cell)
+        parts, passed = [], narrowed(batch, self.columns)
+        offsets, flat = _collapsed(batch.offsets, None, tokens, runs)
+        target = passed.replace(offsets=offsets, points={"token": flat}, rows={})
+        for view in views:
+            offsets, kept, moved, *points = _perturb(
+                batch.offsets, view.random_keys(), x, y, tokenizer.planar
+            )
+            own = (tokens, runs) if view is views[-1] else (tokens.copy(), runs.copy())
+            _put(moved, *own, *tokenizer.encode_points(points[0], points[1], by_cell))
+            offsets, flat = _collapsed(offsets, kept, *own)
+            parts.append(passed.replace(offsets=offsets, points={"token": flat}))
+        return *parts, target
 
+    def lengths(self, parts: Parts) -> list[Ints]:
+        *views, target = parts
+        return [*(view.lengths for view in views), *[target.lengths + 2] * len(views)]
 
-def _repeated(batch: TrajectoryBatch, views: int) -> TrajectoryBatch:
-    keys = batch.random_keys()
-    keys = np.concatenate([keys, *(fold(keys, FIRST_VIEW + view) for view in range(1, views))])
-    return batch.take(np.tile(np.arange(len(batch)), views)).replace(keys=keys)
+    def widths(self, lengths: list[Ints]) -> list[Ints]:
+        return [*[np.maximum.reduce(lengths[: self.views])] * self.views, *lengths[self.views :]]
+
+    def longest(self, length: int | None) -> list[int] | None:
+        return None if length is None else [length] * self.views + [length + 2] * self.views
+
+    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+        src, target, views = parts[0], parts[-1], len(parts) - 1
+        if views > 1:
+            src, target = join_batches(parts[:-1]), join_batches([target] * views)
+        padding = Padding(src, shape)
+        clean = Padding(target, shape.of_fields(views, views + 1), bos=True, eos=True)
+        fields = {
+            "src": padding.pad_tokens(src["token"], self.tokenizer),
+            "target": clean.pad_tokens(target["token"], self.tokenizer),
+        }
+        return tensor_batch(src, padding.lengths, fields, padding.columns(self.columns))
 
 
 @kernel
@@ -114,32 +158,17 @@ def _put(points: Ints, tokens: Ints, runs: Ints, new_tokens: Ints, new_runs: Int
 
 
 @kernel
-def _rows(
-    offsets: Ints, points: Ints | None, tokens: Ints, runs: Ints, bos: int, eos: int, pad: int
-) -> tuple[Array, Ints]:
-    """The tokens at `points` (None: all) with runs collapsed, as padded rows; and their lengths."""
-    lengths = np.empty(len(offsets) - 1, np.int64)
-    flat = np.empty(offsets[-1] + 2 * len(lengths) + 1, np.int64)
-    count, width = 0, 0
-    for row in range(len(lengths)):
-        start, previous = count, NO_VALUE
-        flat[count] = bos
-        count += bos != _NONE
+def _collapsed(offsets: Ints, points: Ints | None, tokens: Ints, runs: Ints) -> tuple[Ints, Array]:
+    """The offsets and the tokens at `points` (None: all), with runs collapsed."""
+    kept, flat = np.zeros(len(offsets), np.int64), np.empty(offsets[-1] + 1, np.int32)
+    count = np.uint64(0)  # an unsigned index saves the test for a negative one
+    for row in range(len(offsets) - 1):
+        previous = NO_VALUE
         for i in range(offsets[row], offsets[row + 1]):
-            # An unsigned index saves the test for a negative one.
             point = np.uint64(i if points is None else points[np.uint64(i)])
             run = runs[point]
-            flat[np.uint64(count)] = tokens[point]
-            count += run != previous
+            flat[count] = tokens[point]
+            count += np.uint64(run != previous)
             previous = run
-        flat[count] = eos
-        count += eos != _NONE
-        lengths[row] = count - start
-        width = max(width, count - start)
-    padded = np.full((len(lengths), width), pad, np.int64)
-    start = 0
-    for row in range(len(lengths)):
-        for i in range(lengths[row]):
-            padded[row, i] = flat[np.uint64(start + i)]
-        start += lengths[row]
-    return padded, lengths
+        kept[row + 1] = count
+    return kept, flat[: kept[-1]]

@@ -1,76 +1,180 @@
-"""Making the batch of any step, with the next window read ahead in the background."""
+"""Making the batches of any steps in one process: on the calling thread, or on several."""
 
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
-from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.keys import key_of
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.background import Background
 from trajfeed.shards.storage.counters import Counters
-from trajfeed.stream.feed.gather import Gatherer
+from trajfeed.stream.feed.fitted import (
+    Chunk,
+    ChunkRequest,
+    Transformer,
+    fitted_rows,
+    transform_chunk,
+)
+from trajfeed.stream.feed.groups import BatchRows, Draft, make_drafts
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.rank_plan import Assignment, RankPlan, Window
-from trajfeed.stream.plan.window import Arrangement, arrange
+from trajfeed.stream.feed.windows import WindowReader
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
+from trajfeed.stream.steps import Step
+
+Result = TypeVar("Result")
+
+_GROUP_POINTS = 64_000  # enough to spread Python's cost, and few enough for the CPU's cache
+_MOST_STEPS_A_GROUP = 128
+
+
+class StepsRequest(NamedTuple):
+    assignment: Assignment
+    steps: range
 
 
 class Feeder:
-    """Belongs to one process, which is `worker` of its rank's `workers`. Holds two windows."""
+    """Belongs to one process, which is `worker` of its rank's `workers`.
+
+    Independent stages run on a group of steps at once; with `threads`, on that many threads, ahead
+    of need. All else runs on the calling thread, when its batch is asked for.
+    """
 
     def __init__(
-        self, pipeline: Pipeline, counters: Counters, worker: int = 0, workers: int = 1
+        self,
+        pipeline: Pipeline,
+        counters: Counters,
+        worker: int = 0,
+        workers: int = 1,
+        threads: int = 0,
     ) -> None:
-        self._pipeline, self._counters = pipeline, counters
-        self._worker, self._workers = worker, workers
-        self._background = Background(pipeline.blocks.width)
-        self._blocks: dict[int, Future[TrajectoryBatch]] = {}
-        self._course: RankPlan | None = None
-        self._open: tuple[tuple[int, int], Arrangement, Gatherer] | None = None
+        self._pipeline, self._counters, self._threads = pipeline, counters, threads
+        self._windows = WindowReader(pipeline, counters, worker, workers, threads)
+        self._background = Background(max(threads, 1))
+        self._plan: RankPlan | None = None
 
-    def batch(self, leg: Assignment, step: int) -> Any:
-        if self._course is None or self._course.leg != leg:
-            self._course, self._open = RankPlan(self._pipeline.planner, leg), None
-        name, number, pieces = self._course.locate(step)
-        if self._open is None or self._open[0] != name:
-            self._open = None  # frees the old window before the new one is waited for
-            try:
-                self._open = name, *self._enter(self._course, name, step)
-            except BaseException:
-                self.close()  # so that another try reads afresh
-                raise
-        _, arrangement, gatherer = self._open
-        return self._pipeline.finish(gatherer.batch(*arrangement.span(number, pieces)))
+    def serve(self, request: StepsRequest | ChunkRequest) -> list[Any]:
+        """In a worker: the batches or the chunk that `supply.batches` asks for."""
+        if self._plan is None or self._plan.assignment != request.assignment:
+            self._plan = self._pipeline.planner.rank_plan(*request.assignment)
+        if isinstance(request, StepsRequest):
+            return list(self.batches(self._plan, request.steps))
+        with self._pipeline.naming_columns():
+            return self._chunk_task(self._plan, request)()
+
+    def batches(
+        self, plan: RankPlan, steps: range, transform: Transformer | None = None
+    ) -> Iterator[Any]:
+        """The batches of `steps`. A fitted stream's chunks go to `transform`, or are made here."""
+        pipeline, stages = self._pipeline, self._pipeline.stages
+        fitted = pipeline.calibration is not None
+        if fitted:
+            specs = fitted_rows(pipeline, plan, steps, transform or partial(self._chunks, plan))
+        else:
+            specs = self._stored_rows(plan, steps)
+        shares_work = fitted or stages.independent or stages.early.transforms
+        size = _GROUP_POINTS // pipeline.planner.points_a_step if shares_work else 1
+        groups = _in_groups(specs, min(max(size, 1), _MOST_STEPS_A_GROUP))
+        with pipeline.naming_columns():
+            if self._threads:
+                made = self._ahead(partial(self._made_ahead, group) for group in groups)
+                drafts: Iterator[Draft] = chain.from_iterable(made)
+            else:
+                drafts = self._made_in_turn(groups)
+            for draft in drafts:
+                yield draft.finish(self._counters)
 
     def close(self) -> None:
         self._background.cancel()
-        self._blocks, self._open = {}, None
+        self._windows.close()
 
-    def _enter(
-        self, course: RankPlan, name: tuple[int, int], step: int
-    ) -> tuple[Arrangement, Gatherer]:
-        window, planner = course.window(name), self._pipeline.planner
-        is_first = not self._blocks
-        self._hold(window)
-        if is_first:  # while the blocks are on their way
-            self._pipeline.load_kernels()
-        blocks = [self._blocks[piece.block].result() for piece in window.pieces]
-        lengths = [block.lengths for block in blocks]
-        arrangement = arrange(planner, course.run, window.pieces, lengths, window.batches)
-        key = key_of(planner.batching.seed, course.leg.epoch)
-        gatherer = Gatherer(blocks, arrangement.rows, key)
-        if following := course.window_after(step):
-            self._hold(following)
-        return arrangement, gatherer
+    def _stored_rows(self, plan: RankPlan, steps: range) -> Iterator[BatchRows]:
+        for step in steps:
+            slot = plan.locate(step)
+            window = self._windows.open(plan, step, slot)[1]
+            rows, valid = window.arrangement.batch(slot.batch, slot.slices)
+            yield BatchRows(window, rows, len(rows) * valid)
 
-    def _hold(self, window: Window) -> None:
-        """Keep or request this window's blocks, and let go of all others."""
-        wanted = [piece.block for piece in window.pieces]
-        # Each worker starts at another block, so that they share the decoding through the cache.
-        turn = self._worker * len(wanted) // self._workers
-        held, self._blocks = self._blocks, {}
-        for block in set(held).difference(wanted):
-            held.pop(block).cancel()
-        pipeline, shared = self._pipeline, self._workers > 1
-        for block in wanted[turn:] + wanted[:turn]:
-            read = partial(pipeline.blocks.read, block, pipeline.columns, self._counters, shared)
-            self._blocks[block] = held.get(block) or self._background.submit(read)
+    def _drafts(self, group: list[BatchRows]) -> Iterable[Draft]:
+        make = partial(
+            make_drafts, self._pipeline.stages, prepared=bool(self._pipeline.calibration)
+        )
+        try:
+            return make(group)
+        except Exception:
+            if len(group) == 1:
+                raise
+        return (make([spec])[0] for spec in group)  # so that the error comes at its own step
+
+    def _made_in_turn(self, groups: Iterable[list[BatchRows]]) -> Iterator[Draft]:
+        edits = Step.edits
+        for group in groups:
+            done = 0
+            for draft in self._drafts(group) if Step.edits == edits else ():
+                yield draft
+                done += 1
+                if Step.edits != edits:  # the loop changes settings as it goes: work no more ahead
+                    break
+            for spec in group[done:]:
+                yield from self._drafts([spec])
+
+    def _made_ahead(self, group: list[BatchRows]) -> Iterable[Draft]:
+        drafts = self._drafts(group)
+        if isinstance(drafts, list) and self._pipeline.stages.independent:
+            with contextlib.suppress(Exception):  # it comes again when its batch is asked for
+                for draft in drafts:
+                    draft.lay_out()
+        return drafts
+
+    def _ahead(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+        """Each task's result, in order. If the next task cannot be made, those before it come."""
+        pending: deque[Future[Result]] = deque()
+        waiting = iter(tasks)
+        while True:
+            try:
+                pending.extend(
+                    map(
+                        self._background.submit,
+                        islice(waiting, 2 * self._threads + 1 - len(pending)),
+                    )
+                )
+            except Exception as error:
+                pending.append(Future())
+                pending[-1].set_exception(error)
+            if not pending:
+                return
+            yield pending.popleft().result()
+
+    def _chunks(self, plan: RankPlan, requests: Iterable[ChunkRequest]) -> Iterator[list[Chunk]]:
+        def tasks(edits: int = Step.edits) -> Iterator[Callable[[], list[Chunk]]]:
+            for request in requests:
+                if Step.edits != edits and self._pipeline.is_out_of_date():
+                    raise UsageError(
+                        "A transform was changed inside an epoch. Fitted batches are cut by the "
+                        "transforms' results, so change them only between epochs."
+                    )
+                yield self._chunk_task(plan, request)
+
+        if self._threads and self._pipeline.stages.independent:
+            return self._ahead(tasks())
+        return (task() for task in tasks())
+
+    def _chunk_task(self, plan: RankPlan, request: ChunkRequest) -> Callable[[], list[Chunk]]:
+        window, opened = self._windows.open(plan, request.step, plan.locate(request.step))
+        return partial(transform_chunk, self._pipeline, opened, opened.rows(window.part), request)
+
+
+def _in_groups(specs: Iterator[BatchRows], size: int) -> Iterator[list[BatchRows]]:
+    """Runs of `size` steps. If a window cannot be opened, the steps before it still come."""
+    while True:
+        group: list[BatchRows] = []
+        try:
+            group.extend(islice(specs, size))
+        except Exception:
+            yield from [group] if group else ()
+            raise
+        if not group:
+            return
+        yield group

@@ -1,5 +1,6 @@
 """Copying a batch's rows out of a window's blocks, which stay where they were decoded or mapped."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import (
     Array,
@@ -19,8 +21,10 @@ from trajfeed.shards.model.columns import (
     join_dictionaries,
 )
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.shards.model.keys import draw_each
-from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.keys import Keys
+from trajfeed.shards.model.kinds import joined_notes
+from trajfeed.shards.reading.samples import Samples
+from trajfeed.stream.steps import OFFSET
 
 _ROWS_AHEAD = 6
 _CACHE_LINE = 64
@@ -28,36 +32,51 @@ _MOST_BYTES_AHEAD = 1024
 
 
 class Gatherer:
-    """The `rows` of `blocks` (counted end to end) in the order given, ready to be sliced."""
+    """The `chosen` samples of each of `blocks`, counted end to end, with their random `keys`."""
 
-    def __init__(self, blocks: Sequence[TrajectoryBatch], rows: Ints, key: np.uint64) -> None:
+    def __init__(
+        self, blocks: Sequence[Samples], chosen: Sequence[Ints], keys: Keys | None
+    ) -> None:
+        homes = np.repeat(np.arange(len(blocks)), list(map(len, chosen)))
+        picked = [(b.data, b.rows[own], b, own) for b, own in zip(blocks, chosen, strict=True)]
+        starts = [data.offsets[rows] + block.starts[own] for data, rows, block, own in picked]
+        lengths = [block.lengths[own] for _, _, block, own in picked]
+        index = [data.index[rows] for data, rows, _, _ in picked]
+        # What is known of a sample lies together, so a batch costs one cache miss for each.
+        self._samples = np.column_stack([homes, *map(np.concatenate, (starts, lengths, index))])
+        self._keys = keys
         first = blocks[0]
-        self._homes = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])[rows]
-        self._starts = np.concatenate([block.offsets[:-1] for block in blocks])[rows]
-        self._offsets = offsets_of(np.concatenate([block.lengths for block in blocks])[rows])
-        self._index = np.concatenate([block.index for block in blocks])[rows]
-        self._keys = draw_each(key, self._index)
-        self._notes = first.notes
         self._points = {
-            name: _Scattered([block.column(name) for block in blocks])
-            for name in first.point_columns
+            name: _Scattered([block.data.column(name) for block in blocks])
+            for name in first.data.point_columns
         }
         self._rows = {
-            name: concatenate([block.column(name) for block in blocks])[rows]
-            for name in first.trajectory_columns
+            name: concatenate([data.column(name)[rows] for data, rows, _, _ in picked])
+            for name in first.data.trajectory_columns
+        } | {
+            name: concatenate([block.columns[name][own] for _, _, block, own in picked])
+            for name in first.columns
         }
+        self._notes = joined_notes(
+            self._rows | {name: column.empty for name, column in self._points.items()},
+            [
+                ({**b.data.point_data, **b.data.trajectory_data, **b.columns}, b.data.notes)
+                for b in blocks
+            ],
+        )
+        if OFFSET in first.columns:
+            self._notes = {**self._notes, OFFSET: OFFSET}
 
-    def batch(self, start: int, end: int, valid: bool) -> TrajectoryBatch:
-        """A batch that owns its arrays, so that keeping it does not keep the window."""
-        offsets = self._offsets[start : end + 1] - self._offsets[start]
-        homes, starts, rows = self._homes[start:end], self._starts[start:end], np.arange(start, end)
+    def batch(self, rows: Ints, valid: Array) -> TrajectoryBatch:
+        """These samples, as a batch that owns its arrays: keeping it does not keep the window."""
+        homes, starts, offsets, index = _look_up(self._samples, rows)
         return TrajectoryBatch.from_parts(
             offsets,
             {name: column.gather(homes, starts, offsets) for name, column in self._points.items()},
             {name: column[rows] for name, column in self._rows.items()},
-            self._index[rows],
-            np.full(end - start, valid),
-            self._keys[rows],
+            index,
+            valid,
+            None if self._keys is None else self._keys[rows],
             self._notes,
         )
 
@@ -70,17 +89,35 @@ class _Scattered:
         if isinstance(parts[0], Strings):
             self._dictionary, self._bases = join_dictionaries(cast(Sequence[Strings], parts))
         arrays = [part.codes if isinstance(part, Strings) else part for part in parts]
-        self._dtype = np.result_type(*{array.dtype for array in arrays})
+        self._dtype, self._shape = np.result_type(*{a.dtype for a in arrays}), arrays[0].shape[1:]
+        if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+            raise UsageError(f"A column's vectors must have one size, but it has {sorted(shapes)}.")
+        self._width = self._dtype.itemsize * math.prod(self._shape)
         self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.uintp)
 
+    @property
+    def empty(self) -> Column:
+        return self._arrays[0][:0].astype(self._dtype)
+
     def gather(self, homes: Ints, starts: Ints, offsets: Ints) -> Column:
-        values = np.empty(offsets[-1], self._dtype)
-        _copy_rows(self._addresses, homes, starts, offsets, values.view(np.uint8), values.itemsize)
+        values = np.empty((offsets[-1], *self._shape), self._dtype)
+        target = values.reshape(-1).view(np.uint8)
+        _copy_rows(self._addresses, homes, starts, offsets, target, self._width)
         if self._dictionary is None:
             return values
         values += self._bases[homes].repeat(offsets[1:] - offsets[:-1])
         return Strings(values, self._dictionary)
+
+
+@kernel
+def _look_up(samples: Ints, rows: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    homes, starts = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    offsets, index = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows), np.int64)
+    for i, row in enumerate(rows):
+        homes[i], starts[i], index[i] = samples[row, 0], samples[row, 1], samples[row, 3]
+        offsets[i + 1] = offsets[i] + samples[row, 2]
+    return homes, starts, offsets, index
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -1,76 +1,141 @@
 """What a stream is made of, apart from its rank and its place in the epoch."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from trajfeed.shards.dataset import Dataset, choose_columns
-from trajfeed.shards.errors import MissingColumnError, UsageError
+from trajfeed.legacy.pickles import pipeline_arguments
+from trajfeed.shards.dataset import Dataset
+from trajfeed.shards.errors import MissingColumnError
 from trajfeed.shards.model.batch import TrajectoryBatch
-from trajfeed.shards.model.convert import table_to_batch
-from trajfeed.shards.model.keys import key_of
-from trajfeed.shards.model.schema import TYPES, ColumnSpec
-from trajfeed.stream.collates.base import Collate
+from trajfeed.shards.model.columns import Ints
+from trajfeed.shards.model.keys import draw_each, key_of
+from trajfeed.shards.reading.samples import Samples
 from trajfeed.stream.feed.gather import Gatherer
+from trajfeed.stream.feed.revision import revision_of
+from trajfeed.stream.feed.sampling import calibrate
+from trajfeed.stream.feed.sources import Sources
+from trajfeed.stream.feed.stages import Stages
+from trajfeed.stream.fitting.calibration import Calibration
+from trajfeed.stream.mix import Mix
 from trajfeed.stream.plan.batching import Batching
+from trajfeed.stream.plan.mixture import MixturePlanner, Recipe
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.transforms.chain import Chain, columns_read, is_built_in
+from trajfeed.stream.transforms.chain import Chain
+
+_loaded_kernels: set[str] = set()
 
 
 class Pipeline:
-    """Where every step is built in and says which columns it reads, only those are decoded."""
+    """The `sources` to read, the `stages` to run on them, and the `planner` of their epochs.
+
+    `transform` and `collate` are the user's own objects, which may change between epochs. A fitted
+    stream also has a `calibration`, and the `notes` of each of its collate's parts.
+    """
 
     def __init__(
-        self,
-        dataset: Dataset,
-        batching: Batching,
-        transform: Any,
-        collate: Callable[[TrajectoryBatch], Any],
+        self, data: Dataset | Mix, batching: Batching, transform: Any, collate: Any
     ) -> None:
-        if not callable(collate) or isinstance(collate, type):
-            raise UsageError(f"collate must be a function or, say, PadCollate(), not {collate!r}.")
-        self.dataset = dataset
-        self.blocks = dataset.source
-        self.planner = Planner(self.blocks.table, batching)
-        self._chain, self._collate = Chain(transform), collate
-        first = collate.transform.transforms if isinstance(collate, Collate) else ()
-        self.is_built_in = all(map(is_built_in, [*self._chain.transforms, *first, collate]))
-        self.has_built_in_collate = is_built_in(collate)
-        self._reads = columns_read(self._chain, collate)
-        stored = dataset.schema
-        wanted = self._reads and [column.name for column in stored if column.name in self._reads]
-        self.columns = choose_columns(stored, wanted)
+        self.data, self.collate = data, collate
+        self.transform = Chain(transform) if isinstance(transform, Iterator) else transform
+        self.calibration: Calibration | None = None
+        self.notes: list[Mapping[str, Any]] = []
+        self._settings, self._plans = "", 0
+        self._make_stages()
+        self._plan(batching, {})
 
-    def finish(self, batch: TrajectoryBatch) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if arguments := pipeline_arguments(state):
+            Pipeline.__init__(self, *arguments)
+        else:
+            vars(self).update(state)
+
+    def revision(self) -> str:
+        """Take in any change to the steps. The result differs if workers' copies are out of date."""
+        self._make_stages()
+        if self.calibration and self.is_out_of_date():
+            # A mixture's places count in its weights, so those stay.
+            kept = self.calibration.weights if isinstance(self.data, Mix) else ()
+            self._plan(self.planner.batching, dict(enumerate(kept)))
+        return f"{self._plans} {revision_of((self.transform, self.collate), with_contents=True)}"
+
+    def replace(self, name: str, steps: Any) -> None:
+        """Take another "transform" or "collate" from the next epoch on, if it can work."""
+        steps = Chain(steps) if isinstance(steps, Iterator) else steps
+        Stages(**{"transform": self.transform, "collate": self.collate, name: steps})
+        setattr(self, name, steps)
+
+    def is_out_of_date(self) -> bool:
+        """Whether the steps' settings have changed since the calibration."""
+        return self._settings != self._current_settings()
+
+    def adopt_weights(self, weights: Mapping[int, Ints]) -> None:
+        """Plan with these sources' costs as an earlier calibration found them."""
+        self._plan(self.planner.batching, dict(enumerate(self.planner.weights)) | dict(weights))
+
+    @contextlib.contextmanager
+    def naming_columns(self) -> Iterator[None]:
+        """An error that lists a batch's columns also lists those that were not decoded."""
         try:
-            return self._collate(self._chain(batch))
+            yield
         except MissingColumnError as error:
-            if len(self.columns) < len(stored := self.dataset.schema):
-                names = ", ".join(column.name for column in stored)
+            if len(self.sources.columns) < len(self.sources.stored):
+                names = ", ".join(column.name for column in self.sources.stored)
                 error.args = (f"{error} (Not all were decoded. The dataset has: {names}.)",)
             raise
 
     def load_kernels(self) -> None:
-        """Run made-up rows through what is built in, so that its code is loaded ahead of need."""
-        rows = pa.RecordBatch.from_arrays(
-            list(map(_zeros, self.columns)), [c.name for c in self.columns]
-        )
-        block = table_to_batch(pa.Table.from_batches([rows]))
-        batch = Gatherer([block], np.arange(len(block)), key_of(0)).batch(0, len(block), True)
-        if self._reads is not None:  # a user's own code is never run on made-up rows
+        """Run a made-up row through trusted steps, once in a process, to load their code early."""
+        stages, columns = self.stages, self.sources.columns
+        name = repr([columns, *map(type, (*stages.chain.transforms, stages.collate))])
+        if name in _loaded_kernels:
+            return
+        _loaded_kernels.add(name)
+        row = np.zeros(1, np.int64)
+        points = {
+            c.name: row if c.type == "timestamp" else np.zeros(1)
+            for c in columns
+            if c.kind == "point" and c.type != "string"
+        }
+        made_up = TrajectoryBatch.from_parts(np.arange(2), dict(points), {}, row)
+        gatherer = Gatherer([Samples.whole(made_up)], [row], draw_each(key_of(0), row))
+        batch = gatherer.batch(row, np.zeros(1, np.bool_))
+        if stages.is_trusted and stages.independent:  # a user's code never sees made-up rows
             with contextlib.suppress(Exception):  # real rows will show whatever is wrong
-                self.finish(batch)
+                stages.lay_out(stages.prepare(batch))
 
+    def _make_stages(self) -> None:
+        before = getattr(self, "stages", None)
+        stages = Stages(self.transform, self.collate)
+        if not before or (before.reads, before.named) != (stages.reads, stages.named):
+            self.sources = Sources(self.data, stages.reads, stages.named)
+        self.stages: Stages = stages
 
-def _zeros(column: ColumnSpec) -> pa.Array:
-    """One row of one point. Made from buffers, since `pa.array` would import pandas."""
-    zeros = pa.py_buffer(bytes(8))
-    buffers = [None, zeros, zeros] if column.type == "string" else [None, zeros]
-    values = pa.Array.from_buffers(TYPES[column.type], 1, buffers)
-    if column.kind == "trajectory":
-        return values
-    offsets = pa.py_buffer(np.arange(2, dtype=np.int32))
-    return pa.Array.from_buffers(pa.list_(values.type), 1, [None, offsets], children=[values])
+    def _current_settings(self) -> str:
+        steps = (*self.stages.chain.transforms, self.collate)
+        return revision_of(steps, with_contents=False)
+
+    def _plan(self, batching: Batching, weights: Mapping[int, Ints]) -> None:
+        data, tables, recipe = self.data, self.sources.tables, None
+        if isinstance(data, Mix):
+            passes = {name: count for name, count in data.passes.items() if count}
+            recipe = Recipe(tuple(passes), tuple(passes.values()), data.one_source)
+        if batching.is_fitted:
+            counts = recipe.passes if recipe else (1,)
+            rows = [
+                count * int(table.first[-1]) for count, table in zip(counts, tables, strict=True)
+            ]
+            shares = [float(own / sum(rows)) for own in rows]
+            with self.naming_columns():
+                self.calibration, self.notes = calibrate(
+                    self.sources, self.stages, batching, shares, weights
+                )
+            self._settings = self._current_settings()
+        self.planner = (
+            MixturePlanner(tables, batching, recipe, self.calibration)
+            if recipe
+            else Planner(tables, batching, self.calibration)
+        )
+        self._plans += 1

@@ -1,6 +1,7 @@
 """The settings that decide an epoch's batches."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,31 +12,39 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.units import whole_number
 
+TRANSFORMED = "transformed"
+
 
 @dataclass(frozen=True)
 class Batching:
-    """See `TrajectoryStream` for what each one means."""
+    """See `TrajectoryStream` for what each one means. A new one needs a default that changes no
+    order, since a saved state that lacks it takes that."""
 
     batch_size: int | None = None
     max_points: int | None = None
     planned_length: Callable[[int], float] | None = None
     shuffle: bool = True
-    bucket: bool = True
+    bucket: bool | str = True
     drop_last: bool = False
     seed: int = 0
     window_points: int = 4_000_000
+    virtual_ranks: int | None = None
+    pack: int | None = None
+    shapes: int | None = None
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_points is None:
             raise UsageError("Pass batch_size (trajectories a batch), max_points, or both.")
         # Plain Python values, so that a saved state is JSON whatever the caller passed.
-        for name in ("batch_size", "max_points"):
+        for name in ("batch_size", "max_points", "virtual_ranks", "pack", "shapes"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         object.__setattr__(self, "seed", whole_number("seed", self.seed, None))
         object.__setattr__(self, "window_points", whole_number("window_points", self.window_points))
-        for name in ("shuffle", "bucket", "drop_last"):
+        for name in ("shuffle", "drop_last"):
             object.__setattr__(self, name, bool(getattr(self, name)))
+        object.__setattr__(self, "bucket", self._checked_bucket())
+        self._check_fitting()
         if self.max_points and not self.bucket:
             raise UsageError(
                 "max_points needs bucket=True: the number of steps can be known only for sorted "
@@ -50,6 +59,36 @@ class Batching:
             raise UsageError(
                 "planned_length must be a function of the stored length, such as "
                 f"lambda n: min(n, 128), not {self.planned_length!r}."
+            )
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether batches are cut after the transforms."""
+        return self.bucket == TRANSFORMED
+
+    def _checked_bucket(self) -> bool | str:
+        if isinstance(self.bucket, str) and self.bucket not in ("", TRANSFORMED):
+            warnings.warn(
+                f"bucket={self.bucket!r} counts as True. Did you mean {TRANSFORMED!r}?",
+                stacklevel=5,
+            )
+        if not self.bucket and (self.pack or self.shapes):
+            raise UsageError("pack and shapes sort rows by length, so leave bucket=False out.")
+        fitted = self.bucket == TRANSFORMED or self.pack or self.shapes
+        return TRANSFORMED if fitted else bool(self.bucket)
+
+    def _check_fitting(self) -> None:
+        if self.is_fitted and self.planned_length is not None:
+            raise UsageError(
+                "planned_length is for batches that are cut by stored length. With "
+                "bucket='transformed', pack or shapes the real lengths count, so leave it out."
+            )
+        if self.pack and self.shapes:
+            raise UsageError("Pass either pack or shapes: packed batches all have one shape.")
+        if self.pack and (self.batch_size or (self.max_points or 0) < self.pack):
+            raise UsageError(
+                f"pack={self.pack} needs max_points of at least {self.pack}, and no batch_size: a "
+                "batch is max_points // pack lines, however many trajectories fill them."
             )
 
     def caps(self, histogram: Ints) -> Ints:

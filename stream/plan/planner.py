@@ -1,47 +1,181 @@
-"""What stays the same from epoch to epoch: caps, costs, and the schedule for each world size."""
+"""What stays the same from epoch to epoch: costs, and the schedule for each world size."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
+from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.columns import Ints
+from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.reading.samples import SampleTable
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.order import EpochOrder
-from trajfeed.stream.plan.schedule import ONE_BATCH, EqualCaps, EqualCosts, OneWindow, Schedule
+from trajfeed.stream.plan.order import WINDOW_ORDER, Order, PassOrder, Shuffling
+from trajfeed.stream.plan.position import Position
+from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
+from trajfeed.stream.plan.schedule import (
+    ONE_BATCH,
+    EqualCaps,
+    EqualCosts,
+    OneWindow,
+    Schedule,
+    batches_for,
+    ceil_div,
+    few_windows,
+)
 
-PLAN_VERSION = 1
-"""Part of every saved state. Any change to the order of an epoch needs a new one."""
+LATEST_PLAN = 2
+"""Plan 1 is one dataset, cut by stored length. Plan 2 has mixtures, virtual ranks and fitted
+batches. Their orders never change: a new order is a new plan, which the user asks for."""
+
+
+class Estimate(Protocol):
+    """What a sample of transformed rows says of the batches that stored rows will need."""
+
+    @property
+    def digest(self) -> str:
+        """Of the sample's lengths."""
+
+    @property
+    def weights(self) -> Sequence[Ints]:
+        """For each source, the expected cost of a row in each bin of stored lengths."""
+
+    def batches(self, costs: Mapping[int, int]) -> int:
+        """How many batches to allot a window that has this cost from each source."""
 
 
 class Planner:
-    """Keeps a few numbers a block. `caps` and `weights` (a row's cost) go by length bin."""
+    """Plans epochs over `tables`, one for each source, and keeps a few numbers a block.
 
-    def __init__(self, table: SampleTable, batching: Batching) -> None:
-        self.table = table
-        self.caps = batching.caps(table.histogram)
+    `caps` (rows a batch) and each source's `weights` (a row's cost) go by length bin. This class
+    plans for one dataset; `MixturePlanner` changes how much of each source an epoch takes.
+    """
+
+    def __init__(
+        self, tables: Sequence[SampleTable], batching: Batching, estimate: Estimate | None = None
+    ) -> None:
+        self.tables, self.estimate = tables, estimate
+        histogram = np.sum([table.histogram for table in tables], axis=0)
+        self.caps = batching.caps(histogram)
         # The caps say all that `planned_length` did, and a lambda could not go to a worker.
         self.batching = dataclasses.replace(batching, planned_length=None)
-        self._distinct: list[int] = sorted(set(self.caps[table.histogram > 0].tolist()))
-        if len(self._distinct) == 1:
-            self.weights, self._costs = np.ones_like(self.caps), table.rows
+        self.distinct_caps: list[int] = sorted(set(self.caps[histogram > 0].tolist()))
+        self.weights: Sequence[Ints] = [np.ones_like(self.caps)] * len(tables)
+        self.costs = [table.rows for table in tables]
+        if not self.counts_rows:
+            stored = [-(-ONE_BATCH // self.caps)] * len(tables)
+            self.weights = estimate.weights if estimate else stored
+            self.costs = [t.weigh(w) for t, w in zip(tables, self.weights, strict=True)]
+        self.pass_costs = [int(costs.sum()) for costs in self.costs]
+        self._schedules: dict[tuple[int, int], Schedule] = {}
+
+    @property
+    def version(self) -> int:
+        """The number of the plan that a saved state names."""
+        return 2 if self.batching.is_fitted or self.batching.virtual_ranks else 1
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether every row costs 1, and every batch holds the same number."""
+        if self.batching.is_fitted:
+            return self.batching.max_points is None
+        return len(self.distinct_caps) == 1
+
+    @property
+    def groups(self) -> Sequence[Mapping[int, int]]:
+        """The sources that share batches, each with the most cost that an epoch takes of it."""
+        return [{0: self.pass_costs[0]}]
+
+    def taken(self, epoch: int) -> list[int]:
+        """The cost that `epoch` takes of each source."""
+        return self.pass_costs
+
+    def rank_plan(self, position: Position, rank: int, world_size: int) -> RankPlan:
+        return RankPlan(self, Assignment(position, rank, world_size))
+
+    def planned_ranks(self, world_size: int) -> int:
+        """How many ranks the epoch is planned for, when `world_size` processes run it."""
+        virtual = self.batching.virtual_ranks or world_size
+        if virtual % world_size:
+            raise UsageError(
+                f"virtual_ranks={virtual} cannot be shared out evenly among {world_size} ranks. "
+                "Run on a number of ranks that divides it."
+            )
+        return virtual
+
+    def steps(self, world_size: int) -> int:
+        """Of a whole epoch, on each rank."""
+        ranks = self.planned_ranks(world_size)
+        steps = sum(self.schedule(ranks, group).steps for group in range(len(self.groups)))
+        return steps * (ranks // world_size)
+
+    def shuffling(self, epoch: int) -> Shuffling:
+        return Shuffling((self.batching.seed, epoch) if self.batching.shuffle else None)
+
+    def order(self, position: Position, group: int, schedule: Schedule) -> Order:
+        seed, epoch = self.batching.seed, position.epoch
+        keys = (np.array([key_of(seed, epoch, *use)]) for use in ((), (WINDOW_ORDER, 0)))
+        return PassOrder(0, self.costs[0], self.shuffling(epoch), *keys)
+
+    def schedule(self, ranks: int, group: int = 0, epoch: int | None = None) -> Schedule:
+        """Its steps and windows are the same in every epoch."""
+        if (ranks, group) not in self._schedules:
+            self._schedules[ranks, group] = self._schedule(ranks, self.groups[group])
+        return self._schedules[ranks, group]
+
+    def points(self, *, held: bool = False) -> int:
+        """About how many points an epoch's samples have, or with `held` take in memory."""
+        return sum(
+            int((self.tables[s].held_points if held else self.tables[s].points).sum())
+            * cost
+            // self.pass_costs[s]
+            for group in self.groups
+            for s, cost in group.items()
+        )
+
+    @cached_property
+    def points_a_step(self) -> int:
+        return max(1, self.points() // self.steps(1))
+
+    @cached_property
+    def windows_read_together(self) -> int:
+        """A fitted window is gathered whole, so it is small where samples overlap. Several then
+        share the blocks, and the shuffle, that one window of stored points would have."""
+        if not self.batching.is_fitted:
+            return 1
+        return max(1, self.points() // max(self.points(held=True), 1))
+
+    def _schedule(self, ranks: int, quotas: Mapping[int, int]) -> Schedule:
+        batching, cost = self.batching, self._total(quotas)
+        points = self.points(held=not batching.is_fitted)
+        windows = max(1, ceil_div(points, ranks * batching.window_points))
+        if self.counts_rows:
+            return EqualCaps.of(cost, self.distinct_caps[0], ranks, windows, batching.drop_last)
+        is_small = points <= batching.window_points
+        if self._is_one_pass and not self.estimate:
+            if is_small or len(self.tables[0]) <= 2:
+                return OneWindow.of(cost, ranks, self.tables[0].histogram, self.caps)
+            return EqualCosts.of(cost, ranks, windows, self.distinct_caps)
+        windows = few_windows(cost, ranks, windows)
+        count = 1 if is_small else ranks * windows
+        most = {s: ceil_div(quota, count) for s, quota in quotas.items()}
+        if not (is_small and self._is_one_pass):
+            # A row belongs to the window that it starts in, so one of each source may overhang.
+            for s in most:
+                most[s] += int(self.weights[s][self.tables[s].histogram > 0].max())
+        if self.estimate:
+            batches = self.estimate.batches(most)
         else:
-            self.weights = -(-ONE_BATCH // self.caps)
-            self._costs = table.weigh(self.weights)
-        self._schedules: dict[int, Schedule] = {}
+            batches = batches_for(sum(most.values()), self.distinct_caps)
+        if is_small:
+            return OneWindow(cost, ranks, ceil_div(batches, ranks))
+        return EqualCosts(cost, ranks, batches * windows, windows)
 
-    def schedule(self, world_size: int) -> Schedule:
-        if world_size not in self._schedules:
-            self._schedules[world_size] = self._schedule(world_size)
-        return self._schedules[world_size]
+    @property
+    def _is_one_pass(self) -> bool:
+        return True
 
-    def run(self, epoch: int) -> EpochOrder:
-        return EpochOrder(self._costs, self.batching.seed if self.batching.shuffle else None, epoch)
-
-    def _schedule(self, ranks: int) -> Schedule:
-        cost, points = int(self._costs.sum()), int(self.table.points.sum())
-        windows = -(-points // (ranks * self.batching.window_points))
-        if len(self._distinct) == 1:
-            return EqualCaps.of(cost, self._distinct[0], ranks, windows, self.batching.drop_last)
-        if points <= self.batching.window_points or len(self.table) <= 2:
-            return OneWindow.of(cost, ranks, self.table.histogram, self.caps)
-        return EqualCosts.of(cost, ranks, windows, self._distinct)
+    def _total(self, quotas: Mapping[int, int]) -> int:
+        return sum(quotas.values())

@@ -1,25 +1,53 @@
 """Where training stands in an epoch, and how the rest is dealt to another number of ranks."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 History: TypeAlias = tuple[tuple[int, int], ...]
-"""The legs of an epoch, each as (world size, steps done)."""
+"""The (world size, steps done) of each stretch of an epoch that ran on one world size."""
+
+
+class SourceOffset(NamedTuple):
+    """How far a mixture's source is ahead of where its present quotas alone would have put it.
+
+    `costs` are the (bin, cost) pairs that `offset` and `pass_cost` count in; none where rows count.
+    """
+
+    name: str | int
+    fingerprint: str
+    costs: tuple[tuple[int, int], ...]
+    pass_cost: int
+    offset: int
 
 
 @dataclass(frozen=True)
 class Position:
-    """No leg of `history` is empty, so a position at the start of an epoch has none."""
+    """No entry of `history` is empty, so a position at the start of an epoch has none.
+
+    With virtual ranks, `history` counts virtual steps, and `accumulated` is (world size, batches
+    taken) inside the next one. `lengths_digest` is of the transforms that cut this epoch's batches.
+    `offsets` come from a mixture's earlier weights, and last from epoch to epoch.
+    """
 
     epoch: int
     history: History = ()
+    accumulated: tuple[int, int] | None = None
+    lengths_digest: str | None = None
+    offsets: tuple[SourceOffset, ...] = ()
+
+    @property
+    def is_at_start(self) -> bool:
+        return not (self.history or self.accumulated)
 
     @property
     def step(self) -> int:
         return sum(done for _, done in self.history)
 
-    def leg(self, world_size: int) -> tuple[History, int]:
-        """The finished legs, and the steps done in the current one, if `world_size` ranks go on."""
+    def start_of(self, epoch: int) -> "Position":
+        return Position(epoch, offsets=self.offsets)
+
+    def continued_on(self, world_size: int) -> tuple[History, int]:
+        """The finished history, and the steps done since, if `world_size` ranks go on."""
         if self.history and self.history[-1][0] == world_size:
             return self.history[:-1], self.history[-1][1]
         return self.history, 0
@@ -27,10 +55,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Reshard:
-    """The unused batches of one leg, listed rank after rank and dealt to the next leg's ranks.
+    """The unused batches of one world size, listed rank after rank and dealt to the next one's.
 
     There are a few more slots than batches, so that all ranks get the same number, and a batch
-    is cut into as many pieces as it has slots. A rank's slots are consecutive, so it reads few
+    is cut into as many slices as it has slots. A rank's slots are consecutive, so it reads few
     windows.
     """
 
@@ -44,20 +72,10 @@ class Reshard:
         return -(-self.old_ranks * (self.old_steps - self.done) // self.ranks)
 
     def source(self, rank: int, step: int) -> tuple[int, int, int, int]:
-        """The old rank and step that fill this slot, then which piece it is, and of how many."""
+        """The old rank and step that fill this slot, then which slice it is, and of how many."""
         left = self.old_steps - self.done
         batches, slots = self.old_ranks * left, self.ranks * self.steps
         slot = rank * self.steps + step
         batch = ((slot + 1) * batches - 1) // slots
         first, end = batch * slots // batches, (batch + 1) * slots // batches
         return batch // left, self.done + batch % left, slot - first, end - first
-
-
-def reshards(steps: int, past: History, world_size: int) -> list[Reshard]:
-    """One for each finished leg, the first of which had `steps` steps."""
-    found = []
-    later = [*(ranks for ranks, _ in past[1:]), world_size]
-    for (old_ranks, done), ranks in zip(past, later, strict=False):
-        found.append(Reshard(old_ranks, steps, done, ranks))
-        steps = found[-1].steps
-    return found

@@ -1,4 +1,4 @@
-"""How many steps an epoch has, and which stretch of the run each rank's windows cover.
+"""How many steps an epoch has, and which stretch of the order each rank's windows cover.
 
 All of it follows from totals, so it is the same on every rank and in every epoch.
 """
@@ -43,7 +43,7 @@ def first_step(schedule: Schedule, window: int) -> int:
 
 
 def window_at(schedule: Schedule, step: int) -> int:
-    return _ceil_div((step + 1) * schedule.windows, schedule.steps) - 1
+    return ceil_div((step + 1) * schedule.windows, schedule.steps) - 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class EqualCaps:
                     f"{size:,} on each of {ranks} ranks. Lower batch_size, or keep the last batch."
                 )
             rows -= rows % (ranks * size)
-        steps = _ceil_div(rows, ranks * size)
+        steps = ceil_div(rows, ranks * size)
         # A last batch with no rows takes half of the one before, so both need the same window.
         return cls(rows, size, ranks, steps, max(1, min(windows, steps // 2)))
 
@@ -97,9 +97,9 @@ class OneWindow:
         batches = room = 0
         for bin in np.flatnonzero(histogram)[::-1]:
             rows, cap = int(histogram[bin]), int(caps[bin])
-            opened = _ceil_div(max(rows - room, 0), cap)
+            opened = ceil_div(max(rows - room, 0), cap)
             batches, room = batches + opened, room + opened * cap - rows
-        return cls(cost, ranks, _ceil_div(batches, ranks))
+        return cls(cost, ranks, ceil_div(batches, ranks))
 
     def stretch(self, rank: int, window: int) -> tuple[int, int]:
         return 0, self.cost
@@ -119,17 +119,27 @@ class EqualCosts:
     @classmethod
     def of(cls, cost: int, ranks: int, windows: int, caps: list[int]) -> "EqualCosts":
         """`caps` are the distinct ones, rising."""
-        windows = max(1, min(windows, cost // (ranks * _FEWEST_BATCHES_A_WINDOW * ONE_BATCH)))
+        windows = few_windows(cost, ranks, windows)
         # A row belongs to the window that it starts in, so it may overhang.
-        most = _ceil_div(cost, ranks * windows) + _ceil_div(ONE_BATCH, caps[0])
-        # A batch led by a row of one cap and filled with rows of the next falls short of a whole.
-        shortfall = sum(1 - Fraction(low, high) for low, high in pairwise(caps))
-        return cls(cost, ranks, math.ceil(Fraction(most, ONE_BATCH) + shortfall) * windows, windows)
+        most = ceil_div(cost, ranks * windows) + ceil_div(ONE_BATCH, caps[0])
+        return cls(cost, ranks, batches_for(most, caps) * windows, windows)
 
     def stretch(self, rank: int, window: int) -> tuple[int, int]:
         number, count = rank * self.windows + window, self.ranks * self.windows
         return number * self.cost // count, (number + 1) * self.cost // count
 
 
-def _ceil_div(numerator: int, denominator: int) -> int:
+def few_windows(cost: int, ranks: int, windows: int) -> int:
+    """At most `windows`: each needs spare batches, which must stay a small share."""
+    return max(1, min(windows, cost // (ranks * _FEWEST_BATCHES_A_WINDOW * ONE_BATCH)))
+
+
+def batches_for(cost: int, caps: list[int]) -> int:
+    """The most batches that sorted rows of this total cost can need. `caps` rise."""
+    # A batch led by a row of one cap and filled with rows of the next falls short of a whole.
+    shortfall = sum(1 - Fraction(low, high) for low, high in pairwise(caps))
+    return math.ceil(Fraction(cost, ONE_BATCH) + shortfall)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)

@@ -1,4 +1,4 @@
-"""One window: its rows chosen from its blocks, shuffled, sorted by length and cut into batches."""
+"""One window: its samples chosen from its blocks, shuffled, sorted by length and cut."""
 
 import heapq
 from collections.abc import Sequence
@@ -9,79 +9,116 @@ import numpy as np
 
 from trajfeed.shards.catalog.histogram import bins_of
 from trajfeed.shards.model.columns import Ints
-from trajfeed.shards.model.keys import draw_each
+from trajfeed.shards.model.keys import Keys, draw_each
 from trajfeed.shards.model.ragged import offsets_of
-from trajfeed.stream.plan.order import ROW_ORDER, WINDOW_ORDER, EpochOrder, Piece
+from trajfeed.stream.plan.order import ROW_ORDER, Piece
 from trajfeed.stream.plan.planner import Planner
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    """`rows` count through the window's blocks, end to end. Batch b is `rows[cuts[b]:cuts[b+1]]`.
+class Selection:
+    """A window's samples: those `chosen` of each piece's block, counted end to end.
 
-    A batch past the last cut is a filler. So is every batch of a window that has no row of its
-    own; `rows` then holds one that it borrows.
+    A window with no sample of its own `borrows` one, for its fillers.
     """
+
+    pieces: Sequence[Piece]
+    chosen: Sequence[Ints]
+    lengths: Ints
+    borrows: bool = False
+
+    @classmethod
+    def of(cls, planner: Planner, pieces: Sequence[Piece], lengths: Sequence[Ints]) -> "Selection":
+        """Given the `lengths` of all samples of each piece's block."""
+        chosen = [_choose(planner, *pair) for pair in zip(pieces, lengths, strict=True)]
+        if borrows := not any(map(len, chosen)):
+            chosen[0] = np.array([np.argmin(lengths[0])])
+        own = [block[rows] for block, rows in zip(lengths, chosen, strict=True)]
+        return cls(pieces, chosen, np.concatenate(own), borrows)
+
+    def shuffled(self, planner: Planner) -> Ints:
+        """The samples in the window's own order. Unshuffled, sources take turns evenly."""
+        if self.pieces[0].window_keys is not None:
+            draws = [
+                draws_for(piece.window_keys, rows + planner.tables[piece.source].first[piece.block])
+                for piece, rows in zip(self.pieces, self.chosen, strict=True)
+                if piece.window_keys is not None
+            ]
+            return np.argsort(np.concatenate(draws))
+        sizes = np.bincount([p.source for p in self.pieces], list(map(len, self.chosen)))
+        places = [(np.arange(size) + 0.5) / max(size, 1) for size in sizes]
+        return np.argsort(np.concatenate(places), kind="stable")
+
+    def part(self, planner: Planner, rows: Ints, low: int, high: int | None) -> Ints:
+        """Those of `rows` that start at a cost in [low, high), when they come in that order."""
+        if planner.counts_rows:
+            return rows[low:high]
+        own = np.split(self.lengths, offsets_of(np.array(list(map(len, self.chosen))))[1:-1])
+        costs = [
+            planner.weights[p.source][bins_of(n)] for p, n in zip(self.pieces, own, strict=True)
+        ]
+        starts = offsets_of(np.concatenate(costs)[rows])[:-1]
+        return rows[np.searchsorted(starts, low) : high and np.searchsorted(starts, high)]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Batch b is `rows[cuts[b]:cuts[b+1]]`. A batch past the last cut is a filler."""
 
     rows: Ints
     cuts: list[int]
 
-    def span(self, batch: int, pieces: Sequence[tuple[int, int]]) -> tuple[int, int, bool]:
-        """The range of `rows` in a batch, after taking (piece, of how many), and if it is valid."""
-        if batch >= len(self.cuts) - 1:
-            return len(self.rows) - 1, len(self.rows), False
-        start, end = self.cuts[batch : batch + 2]
-        for piece, count in pieces:
+    def batch(self, number: int, slices: Sequence[tuple[int, int]]) -> tuple[Ints, bool]:
+        """The rows of a batch, after taking each of `slices`, and whether they are valid."""
+        if number >= len(self.cuts) - 1:
+            return self.rows[-1:], False
+        start, end = self.cuts[number : number + 2]
+        for which, count in slices:
             size = end - start
-            start, end = start - (-piece * size // count), start - (-(piece + 1) * size // count)
-        return (start, end, True) if start < end else (start - 1, start, False)
+            start, end = start - (-which * size // count), start - (-(which + 1) * size // count)
+        return (
+            (self.rows[start:end], True) if start < end else (self.rows[start - 1 : start], False)
+        )
 
 
-def arrange(
-    planner: Planner,
-    run: EpochOrder,
-    pieces: Sequence[Piece],
-    lengths: Sequence[Ints],
-    batches: int,
-) -> Arrangement:
-    """Make `batches` batches of `pieces`, given the `lengths` of all rows of their blocks."""
-    firsts = offsets_of(planner.table.rows[[piece.block for piece in pieces]])
-    chosen = [_choose(planner, run, *pair) for pair in zip(pieces, lengths, strict=True)]
-    rows = np.concatenate([own + first for own, first in zip(chosen, firsts, strict=False)])
-    if not len(rows):
-        return Arrangement(np.array([np.argmin(lengths[0])]), [0])
-    if (key := run.key(WINDOW_ORDER)) is not None:
-        bases = planner.table.first[[piece.block for piece in pieces]]
-        index = np.concatenate([own + base for own, base in zip(chosen, bases, strict=True)])
-        rows = rows[np.argsort(draw_each(key, index))]
-    length = np.concatenate(lengths)[rows]
+def arrange(planner: Planner, selection: Selection, batches: int) -> Arrangement:
+    """Make `batches` batches of a window, by stored length."""
+    if selection.borrows:
+        return Arrangement(np.zeros(1, np.int64), [0])
+    rows = selection.shuffled(planner)
+    lengths = selection.lengths[rows]
     if planner.batching.bucket:
-        order = _longest_first(length)
-        rows, length = rows[order], length[order]
-    cuts = [0]
-    while cuts[-1] < len(rows):
-        cuts.append(min(len(rows), cuts[-1] + int(planner.caps[bins_of(length[cuts[-1]])])))
-    return Arrangement(rows, _halve_until(cuts, batches))
+        order = longest_first(lengths)
+        rows, lengths = rows[order], lengths[order]
+    if len(planner.distinct_caps) == 1:
+        cuts = [*range(0, len(rows), planner.distinct_caps[0]), len(rows)]
+    else:
+        cuts = [0]
+        while cuts[-1] < len(rows):
+            cuts.append(min(len(rows), cuts[-1] + int(planner.caps[bins_of(lengths[cuts[-1]])])))
+    return Arrangement(rows, halve_until(cuts, batches))
 
 
-def _choose(planner: Planner, run: EpochOrder, piece: Piece, lengths: Ints) -> Ints:
-    if piece.whole:  # the window is shuffled anyway, so only a cut needs the block's own order
-        return np.arange(len(lengths))
-    order = run.order(len(lengths), ROW_ORDER, piece.block)
-    starts = offsets_of(planner.weights[bins_of(lengths[order])])[:-1]
-    return order[np.searchsorted(starts, piece.low) : np.searchsorted(starts, piece.high)]
+def draws_for(keys: Keys, counters: Ints) -> Keys:
+    """A draw for each counter. They come in as many equal runs as there are `keys`."""
+    if len(keys) == 1:
+        return draw_each(keys[0], counters)
+    runs = counters.reshape(len(keys), -1)
+    return np.concatenate([draw_each(key, run) for key, run in zip(keys, runs, strict=True)])
 
 
-def _longest_first(lengths: Ints) -> Ints:
+def longest_first(lengths: Ints) -> Ints:
     shortness = lengths.max() - lengths
     narrow = shortness.max() < 2**16  # NumPy then sorts by radix, several times as fast
     return np.argsort(shortness.astype(np.uint16) if narrow else shortness, kind="stable")
 
 
-def _halve_until(cuts: list[int], batches: int) -> list[int]:
+def halve_until(cuts: list[int], batches: int) -> list[int]:
     """Halve the batch with most rows, the later of equals, while there are too few."""
     if len(cuts) - 1 > batches:
         raise AssertionError(f"a window needs {len(cuts) - 1} batches, but {batches} are planned")
+    if len(cuts) - 1 == batches:
+        return cuts
     heap = [(start - end, -start) for start, end in pairwise(cuts)]
     heapq.heapify(heap)
     while len(heap) < batches and heap[0][0] <= -2:
@@ -90,3 +127,13 @@ def _halve_until(cuts: list[int], batches: int) -> list[int]:
         heapq.heappush(heap, (-half, -start))
         heapq.heappush(heap, (half - size, -start - half))
     return [*sorted(-start for _, start in heap), cuts[-1]]
+
+
+def _choose(planner: Planner, piece: Piece, lengths: Ints) -> Ints:
+    if piece.whole:  # the window is shuffled anyway, so only a cut needs the block's own order
+        return np.tile(np.arange(len(lengths)), len(piece.noise_keys))
+    order = piece.shuffling.order(len(lengths), ROW_ORDER, piece.block)
+    if planner.counts_rows:
+        return order[piece.low : piece.high]
+    starts = offsets_of(planner.weights[piece.source][bins_of(lengths[order])])[:-1]
+    return order[np.searchsorted(starts, piece.low) : np.searchsorted(starts, piece.high)]

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from trajfeed.legacy import link_old_method
 from trajfeed.shards.errors import UsageError
@@ -11,6 +11,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.convert import as_batch
 from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.model.trajectory import Item
+from trajfeed.stream.steps import Step
 
 Choice = TypeVar("Choice")
 
@@ -20,7 +21,7 @@ DOWNSAMPLE, DISTORT, CROP, ONE_OF, MASK = 2, 3, 4, 5, 6
 FIRST_VIEW = 64
 
 
-class Transform:
+class Transform(Step):
     """A step from a `TrajectoryBatch` to a new one. Write `apply`, and declare what you can.
 
     `reads` names the columns whose values it may look at, so that a stream decodes no others; None
@@ -34,13 +35,8 @@ class Transform:
     both itself says so with `class Mine(Transform, trusted=True)`, which is not inherited.
     """
 
-    reads: frozenset[str] | None = None
-    independent: bool = False
-    trusted: ClassVar[bool] = False
-
-    def __init_subclass__(cls, trusted: bool = False, **options: Any) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.trusted = trusted
         link_old_method(cls, "apply", "_apply")
 
     def __call__(self, batch: TrajectoryBatch | Item | Iterable[Item]) -> TrajectoryBatch:
@@ -54,25 +50,12 @@ class Transform:
         """The most points that a row of at most `length` can have afterwards. None is no bound."""
         return None
 
-    def __repr__(self) -> str:
-        return describe(self)
-
 
 def batch_of(items: TrajectoryBatch | Item | Iterable[Item]) -> TrajectoryBatch:
     """A batch, a trajectory or a list of trajectories, as a batch."""
     if isinstance(items, TrajectoryBatch):
         return items
     return as_batch(items if isinstance(items, Iterable) else [items])
-
-
-def describe(step: object) -> str:
-    """A transform or collate with its settings."""
-    settings = (
-        f"{name}={value!r}"
-        for name, value in vars(step).items()
-        if name != "reads" and name[0] != "_" and value is not None
-    )
-    return f"{type(step).__name__}({', '.join(settings)})"
 
 
 def fold_keys(batch: TrajectoryBatch, number: int) -> TrajectoryBatch:

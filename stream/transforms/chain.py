@@ -9,58 +9,77 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import (
     TrajectoryBatch,
 )
+from trajfeed.shards.model.kinds import Nullable
+from trajfeed.stream.steps import (
+    OFFSET,
+    SOURCE,
+    Step,
+    columns_read,
+    declared,
+    is_independent,
+    is_mixed,
+    is_trusted,
+    name_of,
+    stopped,
+)
+from trajfeed.stream.tokenizers.base import Tokenizer
 from trajfeed.stream.transforms.base import AFTER_FUNCTION, Transform, fold_keys
 
-Step: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
-Steps: TypeAlias = "Step | Iterable[Steps] | None"
+Function: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
+Steps: TypeAlias = "Function | Iterable[Steps] | None"
 
 
 class Chain(Transform, trusted=True):
     """None, one transform or a list of them, as one transform.
 
-    No two steps draw alike: each random built-in hands on new keys, and the chain does so for a
-    user's function. It also checks that such a function keeps every row, with at least one point.
+    No two steps draw alike: each random step that is trusted hands on new keys, and the chain does
+    so for any other. It also checks that those keep every row, with at least one point.
     """
 
     def __init__(self, transforms: Steps = None) -> None:
         self.transforms = _flat(transforms)
-        self.reads = columns_read(*self.transforms)
-        self._trusted = [is_built_in(step) for step in self.transforms]
+
+    @property
+    def reads(self) -> frozenset[str] | None:  # type: ignore[override]
+        return columns_read(*self.transforms)
+
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return all(map(is_independent, self.transforms))
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        for step, trusted in zip(self.transforms, self._trusted, strict=True):
-            batch = step(batch) if trusted else _run_checked(step, batch)
+        for step in self.transforms:
+            try:
+                batch = step(batch) if is_trusted(step) else _run_checked(step, batch)
+            except StopIteration as error:
+                raise stopped(step) from error
         return batch
+
+    def longest(self, length: int | None) -> int | None:
+        for step in self.transforms:
+            promise = declared(step, "longest")
+            length = promise(length) if promise and isinstance(step, Transform) else None
+        return length
 
     def __repr__(self) -> str:
         return repr(list(self.transforms))
 
 
-def is_built_in(step: object) -> bool:
-    return type(step).__module__.startswith("trajfeed.")
-
-
-def columns_read(*steps: object) -> frozenset[str] | None:
-    """The columns that transforms and collates may look at; None, for all, if one is a user's."""
-    names: frozenset[str] = frozenset()
-    for step in steps:
-        reads = getattr(step, "reads", None) if is_built_in(step) else None
-        if reads is None:
-            return None
-        names |= reads
-    return names
-
-
-def in_order(result: TrajectoryBatch, index: np.ndarray) -> TrajectoryBatch:
-    """`result` with its rows back in the order of `index`, if a user's function moved them."""
-    if result.index is index or np.array_equal(result.index, index):
+def in_order(result: TrajectoryBatch, batch: TrajectoryBatch) -> TrajectoryBatch:
+    """`result` with its rows back in the order of `batch`, if a user's function moved them."""
+    if result.index is batch.index:
         return result
-    rows = np.empty(len(index), np.int64)
-    rows[np.argsort(index, kind="stable")] = np.argsort(result.index, kind="stable")
+    # Samples of one trajectory, and rows of two sources, may share an index.
+    names = [name for name in (SOURCE, OFFSET) if batch.notes.get(name) == name and name in result]
+    before, after = ([b.index, *(b[name] for name in names)] for b in (batch, result))
+    if all(map(np.array_equal, before, after)):
+        return result
+    rows = np.empty(len(batch), np.int64)
+    rows[np.lexsort(before)] = np.lexsort(after)
     return result.take(rows)
 
 
-def _flat(transforms: Steps) -> tuple[Step, ...]:
+def _flat(transforms: Steps) -> tuple[Function, ...]:
     if transforms is None:
         return ()
     if type(transforms) is Chain:
@@ -68,7 +87,7 @@ def _flat(transforms: Steps) -> tuple[Step, ...]:
     if isinstance(transforms, type):
         name = transforms.__name__
         raise UsageError(f"The transform {name} is a class. Pass an instance: {name}(...).")
-    if is_built_in(transforms) and not isinstance(transforms, Transform):
+    if isinstance(transforms, Step | Tokenizer) and not isinstance(transforms, Transform):
         raise UsageError(
             f"A {type(transforms).__name__} is not a transform. A collate goes in collate=, and a "
             "tokenizer in Tokenize(tokenizer)."
@@ -83,10 +102,10 @@ def _flat(transforms: Steps) -> tuple[Step, ...]:
     )
 
 
-def _run_checked(step: Step, batch: TrajectoryBatch) -> TrajectoryBatch:
+def _run_checked(step: Function, batch: TrajectoryBatch) -> TrajectoryBatch:
     batch = batch.replace(keys=batch.random_keys())
     result = step(batch)
-    name = getattr(step, "__name__", type(step).__name__)
+    name = name_of(step)
     if not isinstance(result, TrajectoryBatch):
         raise UsageError(
             f"The transform {name} returned {type(result).__name__}, not a TrajectoryBatch. "
@@ -95,8 +114,15 @@ def _run_checked(step: Step, batch: TrajectoryBatch) -> TrajectoryBatch:
         )
     if len(result) == len(batch) and not result.has_keys:  # made from scratch, row for row
         points, rows = result.point_data, result.trajectory_data
-        notes = {name: note for name, note in batch.notes.items() if name in result}
+        notes = {
+            name: note
+            for name, note in batch.notes.items()
+            if name in result
+            and (not isinstance(note, Nullable) or note.holds(result.column(name)))
+        }
         notes.update(result.notes)
+        if is_mixed(batch):
+            rows, notes[SOURCE] = {**rows, SOURCE: batch[SOURCE]}, batch.notes[SOURCE]
         result = TrajectoryBatch.from_parts(
             result.offsets, points, rows, batch.index, batch.valid, batch.random_keys(), notes
         )

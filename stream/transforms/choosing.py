@@ -11,9 +11,11 @@ from trajfeed.shards.model.batch import (
 from trajfeed.shards.model.columns import Strings
 from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import draw_each, key_of
+from trajfeed.shards.model.kinds import Nullable
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.steps import OFFSET, SOURCE, columns_read
 from trajfeed.stream.transforms.base import ONE_OF, Transform, finite, spend_keys
-from trajfeed.stream.transforms.chain import Chain, Steps, columns_read, in_order
+from trajfeed.stream.transforms.chain import Chain, Steps, in_order
 from trajfeed.stream.transforms.derived import with_column
 from trajfeed.stream.transforms.rates import row_draws
 
@@ -36,7 +38,18 @@ class OneOf(Transform, trusted=True):
                 f"OneOf needs a weight for each of its {len(choices)} transforms, not all of them "
                 f"0, but got {weights!r}."
             )
-        self.reads = columns_read(*self.transforms)
+
+    @property
+    def reads(self) -> frozenset[str] | None:  # type: ignore[override]
+        return columns_read(*self.transforms)
+
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return all(chain.independent for chain in self.transforms)
+
+    def longest(self, length: int | None) -> int | None:
+        bounds = [chain.longest(length) for chain in self.transforms]
+        return None if None in bounds else max(bound or 0 for bound in bounds)
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, ONE_OF)
@@ -47,7 +60,7 @@ class OneOf(Transform, trusted=True):
             rows = np.flatnonzero(picks == number)
             # A choice that no row drew still runs, on one, so that columns never depend on luck.
             part = batch.take(rows if len(rows) else np.arange(min(1, len(batch))))
-            part = in_order(self.transforms[number](part), part.index)
+            part = in_order(self.transforms[number](part), part)
             parts.append(part if len(rows) else part[:0])
         joined = join_batches(_with_same_columns(parts))
         if any(part.has_keys for part in parts):
@@ -59,13 +72,21 @@ class Reseed(Transform, trusted=True):
     """Later draws depend on `seed` and the row's index only, not on the epoch or the stream."""
 
     reads = frozenset[str]()
+    independent = True
 
     def __init__(self, seed: int) -> None:
         self.seed = whole_number("seed", seed, None)
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         no_epoch = -1  # so that these keys are not those of a stream with the same seed
-        return batch.replace(keys=draw_each(key_of(self.seed, no_epoch), batch.index))
+        counters = batch.index
+        for name, shift in ((OFFSET, 34), (SOURCE, 54)):  # these tell rows of one index apart
+            if batch.notes.get(name) == name and name in batch:
+                counters = counters + (batch[name] << shift)
+        return batch.replace(keys=draw_each(key_of(self.seed, no_epoch), counters))
+
+    def longest(self, length: int | None) -> int | None:
+        return length
 
 
 def _with_same_columns(parts: list[TrajectoryBatch]) -> list[TrajectoryBatch]:
@@ -81,7 +102,7 @@ def _with_same_columns(parts: list[TrajectoryBatch]) -> list[TrajectoryBatch]:
             name: (
                 name in part.point_columns,
                 isinstance(part.column(name), Strings),
-                part.notes.get(name),
+                None if isinstance(note := part.notes.get(name), Nullable) else note,
             )
             for name in (*part.point_columns, *part.trajectory_columns)
         }

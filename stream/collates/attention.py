@@ -1,0 +1,27 @@
+"""Keeping attention within each trajectory of a packed batch."""
+
+import torch
+
+from trajfeed.shards.errors import UsageError
+
+
+def packed_attention_mask(segment_ids: torch.Tensor, *, causal: bool = True) -> torch.Tensor:
+    """A boolean [B, 1, L, L] that is true where a place may attend to another.
+
+    That is how `scaled_dot_product_attention` takes it; `nn.MultiheadAttention` wants it negated.
+    Padding attends to padding, so no row is all false and no result is NaN.
+
+    Args:
+        segment_ids: The [B, L] field of a packed batch.
+        causal: Let a place see only itself and those before it.
+
+    Example:
+        >>> import torch
+        >>> from trajfeed.stream import packed_attention_mask
+        >>> packed_attention_mask(torch.tensor([[1, 1, 2]]))[0, 0].int().tolist()
+        [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
+    """
+    if segment_ids.ndim != 2:
+        raise UsageError(f"segment_ids must be [B, L], not {list(segment_ids.shape)}.")
+    same = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
+    return same.tril() if causal else same

@@ -1,0 +1,111 @@
+"""What a stream reads: one source or a mixture's, with only the columns that its steps need."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from trajfeed.shards.dataset import Dataset
+from trajfeed.shards.errors import MissingColumnError, UsageError
+from trajfeed.shards.model.columns import Column, Strings
+from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.reading.opening import choose_columns
+from trajfeed.shards.reading.samples import Samples
+from trajfeed.shards.storage.counters import Counters
+from trajfeed.stream.mix import Mix
+from trajfeed.stream.steps import SOURCE
+
+
+class Sources:
+    """The `datasets` that an epoch draws on. `columns` are decoded, out of those in `stored`.
+
+    Of a mixture, only the columns that all sources have are read, in types that hold them all.
+    `reads` is what the steps read, or None for all, and `named` what any of them has named.
+    """
+
+    def __init__(
+        self, data: Dataset | Mix, reads: Collection[str] | None, named: Collection[str]
+    ) -> None:
+        self._mix = data if isinstance(data, Mix) else None
+        if isinstance(data, Mix):
+            self._places = [place for place, name in enumerate(data.names) if data.passes[name]]
+            self.datasets = [data.datasets[place] for place in self._places]
+            self.stored = self._shared_columns(data, named)
+        elif not len(data):
+            raise UsageError(
+                "The dataset has no rows, so there is nothing to stream. If it is a view, loosen "
+                "what it selects."
+            )
+        else:
+            self.datasets, self.stored = [data], data.schema
+        wanted = reads and [c.name for c in self.stored if self._shown(c.name) in reads]
+        self.columns = choose_columns(self.stored, wanted)
+        names = [column.name for column in self.columns]
+        self._own = [[c for c in data.schema if c.name in names] for data in self.datasets]
+        self._types = {
+            name: np.result_type(*(_dtype(c) for own in self._own for c in own if c.name == name))
+            for name in names
+        }
+        self.tables = [dataset.source.table for dataset in self.datasets]
+        self.width = max(dataset.source.width for dataset in self.datasets)
+
+    def samples(self, source: int, block: int, counters: Counters, shared: bool = False) -> Samples:
+        """One block of one of `datasets`, on any thread."""
+        samples = self.datasets[source].source.samples(block, self._own[source], counters, shared)
+        if self._mix is None:
+            return samples
+        data = samples.data.replace(
+            points=self._alike(samples.data.point_data),
+            rows=self._alike(samples.data.trajectory_data),
+            notes={**samples.data.notes, SOURCE: SOURCE},
+        )
+        place = np.broadcast_to(np.int64(self._places[source]), len(samples))
+        columns = {**self._alike(dict(samples.columns)), SOURCE: place}
+        return dataclasses.replace(samples, data=data, columns=columns)
+
+    def _shown(self, name: str) -> str:
+        return f"{name}_" if self._mix and name == SOURCE else name
+
+    def _alike(self, columns: dict[str, Column]) -> dict[str, Column]:
+        found = ((name, columns[name]) for name in self._types if name in columns)
+        return {
+            self._shown(name): c
+            if isinstance(c, Strings)
+            else c.astype(self._types[name], copy=False)
+            for name, c in found
+        }
+
+    def _shared_columns(self, mix: Mix, named: Collection[str]) -> Sequence[ColumnSpec]:
+        kinds = [{column.name: _kind(column) for column in data.schema} for data in self.datasets]
+        shared = [
+            c for c in self.datasets[0].schema if all(k.get(c.name) == _kind(c) for k in kinds)
+        ]
+        names = {column.name for column in shared}
+        spare = {"x", "y"} if {"lon", "lat"} <= names else set()
+        if not any(column.kind == "point" for column in shared):
+            named = {name for data in self.datasets for name in data.point_columns}
+        for name in sorted(set(named) - names - spare):
+            if any(name in own for own in kinds):
+                found = {
+                    kind.get(name, "no such column"): place
+                    for kind, place in zip(kinds, self._places, strict=True)
+                }
+                cases = " and ".join(f"{mix.names[p]!r} has {kind}" for kind, p in found.items())
+                raise MissingColumnError(
+                    f"The pipeline reads the column {name!r}, where the sources differ: {cases}. "
+                    "Give all of them that column or, if the pipeline can do without it, leave it "
+                    "out with open_dataset(url, columns=…)."
+                )
+        return shared
+
+
+def _kind(column: ColumnSpec) -> str:
+    values = {"string": "text", "timestamp": "a time"}.get(column.type, "a number")
+    width = getattr(column, "width", 0)
+    return f"{f'{width} numbers' if width else values} for each {column.kind}"
+
+
+def _dtype(column: ColumnSpec) -> np.dtype:
+    if column.type in ("string", "timestamp"):
+        return np.dtype(np.int64)
+    return np.dtype("float64" if column.nulls else column.type)

@@ -1,0 +1,151 @@
+"""Planning a mixture. Each source is an endless series of passes, and each epoch takes the next
+quota from it. Each window then takes its share of every quota."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import xxhash
+
+from trajfeed.shards.model.keys import draw_each, key_of
+from trajfeed.shards.reading.samples import SampleTable
+from trajfeed.stream.plan.batching import Batching
+from trajfeed.stream.plan.order import WINDOW_ORDER, Order, PassOrder, Piece, Shuffling
+from trajfeed.stream.plan.planner import Estimate, Planner
+from trajfeed.stream.plan.position import Position
+from trajfeed.stream.plan.quotas import apportion, spread
+from trajfeed.stream.plan.schedule import EqualCaps, Schedule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The sources that an epoch draws on, and how many `passes` it makes over each."""
+
+    names: tuple[str | int, ...]
+    passes: tuple[Fraction, ...]
+    one_source: bool
+
+
+class MixturePlanner(Planner):
+    def __init__(
+        self,
+        tables: Sequence[SampleTable],
+        batching: Batching,
+        recipe: Recipe,
+        estimate: Estimate | None = None,
+    ) -> None:
+        super().__init__(tables, batching, estimate)
+        self.recipe = recipe
+        self._quotas = [p * cost for p, cost in zip(recipe.passes, self.pass_costs, strict=True)]
+        self._size = max(1, round(sum(self._quotas)))
+
+    @property
+    def version(self) -> int:
+        return 2
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.batching.max_points is None  # whatever lengths the other sources have
+
+    @cached_property
+    def groups(self) -> Sequence[Mapping[int, int]]:
+        if self.recipe.one_source:
+            return [{source: math.ceil(quota)} for source, quota in enumerate(self._quotas)]
+        # Apportioning may give an epoch a unit more than its share, for each source.
+        slack = 0 if self.counts_rows else len(self._quotas) + 2
+        return [{source: math.ceil(quota) + slack for source, quota in enumerate(self._quotas)}]
+
+    def taken_before(self, epoch: int) -> list[int]:
+        """The cost that the epochs before `epoch` take of each source, at these quotas."""
+        if self.recipe.one_source:
+            return [math.ceil(quota * epoch) for quota in self._quotas]
+        total = sum(self._quotas)
+        return apportion(self._size * epoch, [quota / total for quota in self._quotas])
+
+    def taken(self, epoch: int) -> list[int]:
+        return [b - a for a, b in zip(*map(self.taken_before, (epoch, epoch + 1)), strict=True)]
+
+    def places(self, position: Position) -> list[int]:
+        """How far along its series of passes each source is, at the start of the epoch."""
+        offsets = {entry.name: entry.offset for entry in position.offsets}
+        taken = zip(self.recipe.names, self.taken_before(position.epoch), strict=True)
+        return [offsets.get(name, 0) + cost for name, cost in taken]
+
+    def schedule(self, ranks: int, group: int = 0, epoch: int | None = None) -> Schedule:
+        schedule = super().schedule(ranks, group)
+        if self.recipe.one_source and isinstance(schedule, EqualCaps) and epoch is not None:
+            quota = self._quotas[group]
+            rows = math.ceil(quota * (epoch + 1)) - math.ceil(quota * epoch)
+            return dataclasses.replace(schedule, rows=rows)
+        return schedule
+
+    def order(self, position: Position, group: int, schedule: Schedule) -> Order:
+        places, taken = self.places(position), self.taken(position.epoch)
+        spans = {source: (places[source], taken[source]) for source in self.groups[group]}
+        return _MixedOrder(self, spans, schedule, self._total(self.groups[group]))
+
+    def pieces(self, source: int, low: int, high: int) -> list[Piece]:
+        """The blocks under [low, high) of a source's series of passes."""
+        size = self.pass_costs[source]
+        first, last = low // size, max(low, high - 1) // size
+        if first == last:
+            return self._passes(source, range(first, first + 1), low % size, high - first * size)
+        return [
+            *self._passes(source, range(first, first + 1), low % size, size),
+            *self._passes(source, range(first + 1, last), 0, size),
+            *self._passes(source, range(last, last + 1), 0, high - last * size),
+        ]
+
+    def _passes(self, source: int, passes: range, low: int, high: int) -> list[Piece]:
+        if not passes:
+            return []
+        # Keys go by name, so a source keeps its orders and its noise when others come and go.
+        own = self.batching.seed, xxhash.xxh3_64_intdigest(repr(self.recipe.names[source]).encode())
+        shuffling = Shuffling((*own, passes.start) if self.batching.shuffle else None)
+        numbers = np.arange(passes.start, passes.stop)
+        keys = (draw_each(key_of(*own, *use), numbers) for use in ((), (WINDOW_ORDER,)))
+        return list(PassOrder(source, self.costs[source], shuffling, *keys).pieces(low, high))
+
+    @property
+    def _is_one_pass(self) -> bool:
+        return False
+
+    def _total(self, quotas: Mapping[int, int]) -> int:
+        return sum(quotas.values()) if self.recipe.one_source else self._size
+
+
+class _MixedOrder:
+    """An epoch's `spans` (start, size) of some sources, laid side by side over `total` cost."""
+
+    def __init__(
+        self,
+        planner: MixturePlanner,
+        spans: Mapping[int, tuple[int, int]],
+        schedule: Schedule,
+        total: int,
+    ) -> None:
+        self._planner, self._spans, self._total = planner, spans, total
+        self._edges: dict[int, int] = {}
+        if isinstance(schedule, EqualCaps):  # windows hold whole batches, so rounding must add up
+            windows = ((r, w) for r in range(schedule.ranks) for w in range(schedule.windows))
+            edges = sorted({edge for window in windows for edge in schedule.stretch(*window)})
+            self._edges = {edge: number for number, edge in enumerate(edges)}
+            sizes = [high - low for low, high in pairwise(edges)]
+            self._before = spread([size for _, size in spans.values()], sizes)
+
+    def pieces(self, low: int, high: int) -> tuple[Piece, ...]:
+        spans = list(zip(self._spans, self._places(low), self._places(high), strict=True))
+        filled = [span for span in spans if span[1] < span[2]] or spans[:1]
+        return tuple(piece for span in filled for piece in self._planner.pieces(*span))
+
+    def _places(self, edge: int) -> list[int]:
+        if self._edges:
+            before = self._before[self._edges[edge]].tolist()
+        else:
+            before = [size * edge // self._total for _, size in self._spans.values()]
+        return [start + cost for (start, _), cost in zip(self._spans.values(), before, strict=True)]
