@@ -20,7 +20,7 @@ class Step:
     independent: bool = False
     trusted: ClassVar[bool] = False
     edits: ClassVar[int] = 0
-    """Rises whenever a setting of a trusted step is changed, so that work done ahead can be redone."""
+    """Rises when a trusted step's setting is changed, so that work done ahead can be redone."""
 
     def __init_subclass__(cls, trusted: bool = False, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -50,7 +50,9 @@ def declared(step: object, name: str) -> Any:
         return getattr(step, name, None)
     classes = type(step).__mro__
     author = next(place for place, kind in enumerate(classes) if _BEHAVIOUR & vars(kind).keys())
-    own = next((vars(kind)[name] for kind in classes[: author + 1] if name in vars(kind)), None)
+    own: Any = next(
+        (vars(kind)[name] for kind in classes[: author + 1] if name in vars(kind)), None
+    )
     if any(vars(kind).get("trusted") for kind in classes[: author + 1]):
         return getattr(step, name, None)
     if not any(vars(kind).get("trusted") for kind in classes):

@@ -61,7 +61,7 @@ def _time_stages(
     collate: Callable[[TrajectoryBatch], Any],
     batching: Mapping[str, Any],
 ) -> dict[str, float]:
-    blocks, columns = cast(StoredBlocks, dataset.source), stream._pipeline.columns
+    blocks, columns = cast(StoredBlocks, dataset.source), stream.pipeline.sources.columns
     sample = np.unique(np.linspace(0, len(blocks.table) - 1, _SAMPLE_BLOCKS).astype(int)).tolist()
     encoded, fetching = _timed(lambda: (blocks.fetch(block, Counters()) for block in sample))
     tables, decoding = _timed(

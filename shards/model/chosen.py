@@ -15,7 +15,7 @@ class _Chosen(NamedTuple):
     def copy(self) -> Column:
         column, points = self
         while isinstance(column, _Chosen):
-            column, points = column.column, column.points.take(points)
+            points, column = column.points.take(points), column.column
         return column.take(points, axis=0) if isinstance(column, np.ndarray) else column[points]
 
 
@@ -35,7 +35,7 @@ class _Columns(dict[str, Any]):
         return dict, (dict(self),)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self else default  # noqa: SIM401
 
     def items(self) -> Any:
         return dict(self).items()

@@ -51,8 +51,8 @@ def load_mixture(
         entry = entries.setdefault(name, own)
         if entry.fingerprint != own.fingerprint:
             raise UsageError(
-                f"The state was saved for other data, or another view, as the source {name!r}. Open "
-                "what it was saved for, or give this source a new name to start it afresh."
+                f"The state was saved for other data, or another view, as the source {name!r}. "
+                "Open what it was saved for, or give this source a new name to start it afresh."
             )
         if entry.costs != own.costs:
             if not pipeline.calibration:

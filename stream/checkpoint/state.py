@@ -107,7 +107,7 @@ def _check_whole(state: object) -> None:
         )
     if unknown := state["settings"].keys() - _DEFAULTS.keys():
         raise UsageError(
-            f"The state has the setting {min(unknown)}, which this trajfeed lacks. Upgrade trajfeed."
+            f"The state has the setting {min(unknown)}, which is unknown here. Upgrade trajfeed."
         )
 
 

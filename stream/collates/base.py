@@ -136,7 +136,11 @@ def tensor_batch(
     Arrays become tensors without a copy, so none may be the batch's own. A column that has a
     field's name gets an underscore after it.
     """
-    found = {"index": batch.index.copy(), "valid": batch.valid.copy(), "lengths": lengths}
+    found: dict[str, Any] = {
+        "index": batch.index.copy(),
+        "valid": batch.valid.copy(),
+        "lengths": lengths,
+    }
     if is_mixed(batch):
         found[SOURCE] = batch[SOURCE].copy()
         passed.pop(SOURCE, None)

@@ -98,9 +98,9 @@ class PadCollate(_ColumnsCollate, trusted=True):
         names = self._names(batch)
         if (self.add_bos or self.add_eos) and not any(tokenizer_of(batch, n) for n in names):
             raise UsageError(
-                "add_bos and add_eos take their ids from the tokenizer that made a column, and none "
-                f"of the columns ({', '.join(names)}) is a token column made by one that has them. "
-                "Add the transform Tokenize(tokenizer), or put the ids into your own column."
+                "add_bos and add_eos take their ids from the tokenizer that made a column, and "
+                f"none of the columns ({', '.join(names)}) is a token column made by one that has "
+                "them. Add the transform Tokenize(tokenizer), or put the ids into your own column."
             )
         return (narrowed(batch, (*names, *self._stacked)),)
 
@@ -204,7 +204,7 @@ def _checked_stack(stack: object) -> dict[str, tuple[str, ...]]:
         if all(isinstance(name, str) and name not in taken and n for name, n in checked.items()):
             return checked
     raise UsageError(
-        f"stack must map new fields' names to columns, as in {{'x': ['lon', 'lat']}}, not {stack!r}."
+        f"stack must map new fields to columns, as in {{'x': ['lon', 'lat']}}, not {stack!r}."
     )
 
 

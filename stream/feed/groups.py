@@ -99,8 +99,8 @@ def _count(collate: Collate, parts: Parts, specs: Sequence[BatchRows], edges: In
     filled = sum(lengths[1:], lengths[0])
     real = np.add.reduceat(filled * parts[0].valid, starts)
     if specs[0].shape.widths:
-        places = [sum(s.shape.widths) * (s.shape.lines or len(s.rows)) for s in specs]
-        places = np.maximum(places, real)
+        sizes = [sum(s.shape.widths) * (s.shape.lines or len(s.rows)) for s in specs]
+        places = np.maximum(sizes, real)
     elif collate.pads:
         widths = sum(np.maximum.reduceat(own, starts) for own in collate.widths(lengths))
         places = widths * (edges[1:] - starts)

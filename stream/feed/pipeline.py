@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Pipeline:
             vars(self).update(state)
 
     def revision(self) -> str:
-        """Take in any change to the steps. The result differs if workers' copies are out of date."""
+        """Take in any change to the steps. The result differs if workers' copies are stale."""
         self._make_stages()
         if self.calibration and self.is_out_of_date():
             # A mixture's places count in its weights, so those stay.
@@ -123,7 +124,7 @@ class Pipeline:
             passes = {name: count for name, count in data.passes.items() if count}
             recipe = Recipe(tuple(passes), tuple(passes.values()), data.one_source)
         if batching.is_fitted:
-            counts = recipe.passes if recipe else (1,)
+            counts = recipe.passes if recipe else (Fraction(1),)
             rows = [
                 count * int(table.first[-1]) for count, table in zip(counts, tables, strict=True)
             ]

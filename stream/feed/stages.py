@@ -75,7 +75,7 @@ class Stages:
         if not self.collate.trusted and not (
             isinstance(parts, tuple | list)
             and parts
-            and all(np.array_equal(getattr(part, "index", None), batch.index) for part in parts)
+            and all(np.array_equal(getattr(part, "index", ()), batch.index) for part in parts)
         ):
             raise UsageError(
                 f"{name_of(self.collate)}.prepare must return a tuple of batches, each with the "

@@ -59,7 +59,8 @@ class Cutter:
         return ANY_SHAPE, len(rows)
 
     def _caps(self, lengths: Ints) -> Ints:
-        return np.clip(self._budget // np.maximum(lengths.sum(axis=1), 1), 1, self._size)
+        caps: Ints = self._budget // np.maximum(lengths.sum(axis=1), 1)
+        return caps.clip(1, self._size)
 
     def _fill(self, lengths: Ints) -> tuple[Ints, list[int]]:
         order = longest_first(lengths.sum(axis=1))
@@ -84,7 +85,8 @@ class ShapeCutter(Cutter):
 
     def _rounded(self, lengths: Ints) -> Ints:
         fitting = map(np.searchsorted, self.widths.T, lengths.T)
-        return self.widths.take(np.max(list(fitting), axis=0), axis=0, mode="clip")
+        rounded: Ints = self.widths.take(np.max(list(fitting), axis=0), axis=0, mode="clip")
+        return rounded
 
     def _caps(self, lengths: Ints) -> Ints:
         return super()._caps(self._rounded(lengths))
@@ -102,7 +104,8 @@ class Packer(Cutter):
         self._lines = self._budget // self._width
 
     def costs(self, lengths: Ints) -> Ints:
-        return -(-ONE_BATCH * np.minimum(lengths[:, 0], self._width) // (self._lines * self._width))
+        places = lengths[:, 0].clip(0, self._width)
+        return -(-ONE_BATCH * places // (self._lines * self._width))
 
     def load(self, lengths: Ints) -> float:
         rows, starts = self._pack(lengths)

@@ -32,7 +32,7 @@ def fill_batches(lengths: Ints, size: int, budget: int) -> tuple[Ints, Ints]:
                 for field in range(fields):
                     total += max(widths[field], lengths[row, field])
                     widens |= lengths[row, field] > widths[field]
-                if widens and not may_widen or taken and total > budget // (taken + 1):
+                if (widens and not may_widen) or (taken and total > budget // (taken + 1)):
                     before = row
                     continue
                 for field in range(fields):

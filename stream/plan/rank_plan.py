@@ -26,7 +26,7 @@ class Assignment(NamedTuple):
 
 
 class WindowName(NamedTuple):
-    """A window goes by its group of sources, and the rank and number that it began the epoch with."""
+    """A window's group of sources, and the rank and number that it began the epoch with."""
 
     group: int
     rank: int
@@ -92,7 +92,7 @@ class RankPlan:
         self.epoch = position.epoch
         self._ranks = planner.planned_ranks(world_size)
         self.accumulation = self._ranks // world_size
-        self._digest = planner.estimate and planner.estimate.digest
+        self._digest = planner.estimate.digest if planner.estimate else None
         self._check(position, world_size)
         self._past, done = position.continued_on(self._ranks)
         self.shuffling = planner.shuffling(position.epoch)
@@ -199,8 +199,8 @@ class RankPlan:
         """The group of each step: at random, but each spread evenly over the epoch."""
         times = []
         for group, steps in enumerate(self._steps):
-            jitter = self.shuffling.order(steps, SOURCE_ORDER, number, group)
-            jitter = (jitter + 0.5) / max(steps, 1) if self.shuffling.numbers else 0.5
+            order = self.shuffling.order(steps, SOURCE_ORDER, number, group)
+            jitter = (order + 0.5) / max(steps, 1) if self.shuffling.numbers else 0.5
             times.append((np.arange(steps) + jitter) / max(steps, 1))
         groups = np.repeat(np.arange(len(self._steps)), self._steps)
         return groups[np.argsort(np.concatenate(times), kind="stable")]

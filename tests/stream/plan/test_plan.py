@@ -13,9 +13,9 @@ from trajfeed.shards.catalog.histogram import EDGES, bins_of
 from trajfeed.shards.storage.checksum import Extent
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
+from trajfeed.stream.plan.position import Position
 from trajfeed.stream.plan.schedule import EqualCaps, EqualCosts, OneWindow
-from trajfeed.stream.plan.window import arrange
+from trajfeed.stream.plan.window import Selection, arrange
 
 SHAPES = {
     "equal": lambda rng, n: np.full(n, rng.integers(1, 90)),
@@ -31,27 +31,37 @@ class Case:
         rows = [block_row(0, n, Extent(0, 1, "0" * 32), b) for n, b in enumerate(self.blocks)]
         self.table = BlockTable(encode_block_table(pa.Table.from_pylist(rows, SCHEMA)))
         self.batching = Batching(**settings)
-        self.planner = Planner(self.table, self.batching)
+        self.planner = Planner([self.table], self.batching)
 
-    def rank(self, leg):
+    def rank(self, plan):
         """Each step's (indices, valid), and the blocks that were read for them."""
-        course, steps, read, windows = RankPlan(self.planner, leg), [], [], {}
-        for step in range(course.steps):
-            name, number, pieces = course.locate(step)
-            if name not in windows:
-                window = course.window(name)
+        steps, read, windows = [], [], {}
+        for step in plan.remaining:
+            slot = plan.locate(step)
+            if slot.window not in windows:
+                window = plan.window(slot.window)
                 numbers = [piece.block for piece in window.pieces]
-                lengths = [self.blocks[block] for block in numbers]
-                index = np.concatenate([np.arange(*self.table.first[b : b + 2]) for b in numbers])
-                arranged = arrange(self.planner, course.run, window.pieces, lengths, window.batches)
-                windows[name] = arranged, index[arranged.rows]
+                selection = Selection.of(
+                    self.planner, window.pieces, [self.blocks[b] for b in numbers]
+                )
+                index = np.concatenate(
+                    [
+                        self.table.first[b] + own
+                        for b, own in zip(numbers, selection.chosen, strict=True)
+                    ]
+                )
+                windows[slot.window] = arrange(self.planner, selection, window.batches), index
                 read += numbers
-            start, end, valid = windows[name][0].span(number, pieces)
-            steps.append((windows[name][1][start:end].tolist(), valid))
+            arranged, index = windows[slot.window]
+            rows, valid = arranged.batch(slot.batch, slot.slices)
+            steps.append((index[rows].tolist(), valid))
         return steps, read
 
+    def plan(self, epoch, past, ranks, rank):
+        return self.planner.rank_plan(Position(epoch, past), rank, ranks)
+
     def epoch(self, ranks, epoch=0, past=()):
-        return [self.rank(Assignment(epoch, past, ranks, rank))[0] for rank in range(ranks)]
+        return [self.rank(self.plan(epoch, past, ranks, rank))[0] for rank in range(ranks)]
 
 
 def generated(seed):
@@ -142,14 +152,14 @@ def taxi(rows, rows_a_block, **settings):
 @pytest.mark.parametrize("budget", [{"batch_size": 16}, {"max_points": 1024}])
 def test_a_rank_reads_its_own_share_and_at_most_a_block_more(budget):
     case = taxi(20_000, 100, window_points=50_000, **budget)
-    read = [set(case.rank(Assignment(0, (), 8, rank))[1]) for rank in range(8)]
+    read = [set(case.rank(case.plan(0, (), 8, rank))[1]) for rank in range(8)]
     assert sum(map(len, read)) < len(case.blocks) + 8
 
 
 def test_the_window_ahead_is_the_one_that_comes_next():
     case = taxi(3000, 50, batch_size=8, window_points=9000)
     for past in ((), ((3, 20),)):
-        course = RankPlan(case.planner, Assignment(0, past, 2, 1))
+        course = RankPlan(case.planner, case.plan(0, past, 2, 1))
         names = [course.locate(step)[0] for step in range(course.steps)]
         order = list(dict.fromkeys(names))
         after = dict(zip(order, [*map(course.window, order[1:]), None], strict=True))
@@ -205,7 +215,7 @@ def test_a_billion_rows_are_planned_and_a_ranks_work_does_not_grow_with_the_worl
     planner = Planner(table, Batching(max_points=16_384))
     assert table.first[-1] == 10**9
     for ranks in (8, 512, 1024):
-        course = RankPlan(planner, Assignment(0, (), ranks, ranks - 1))
+        course = RankPlan(planner, case.plan(0, (), ranks, ranks - 1))
         window = course.window(course.locate(course.steps - 1)[0])
         assert course.steps * ranks * 16_384 == pytest.approx(table.points.sum(), rel=0.08)
         assert len(window.pieces) <= 3
