@@ -21,7 +21,7 @@ from trajfeed.shards.synthetic import taxi_lengths
 from trajfeed.stream import StreamLoader, T2VecCollate, TrajectoryStream
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.planner import Planner
-from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
+from trajfeed.stream.plan.position import Position
 
 RANKS, BUDGET = 8, 16_384
 _ROWS_A_BLOCK = 5200
@@ -127,11 +127,11 @@ def _make_table(rows: int, path: Path) -> None:
 def _plan(table: Path, ranks: int) -> tuple[float, float, int]:
     """Seconds to load the table, seconds to plan an epoch's first window, and bytes of memory."""
     before, start = peak_memory(), time.perf_counter()
-    planner = Planner(BlockTable(table.read_bytes()), Batching(max_points=BUDGET))
+    planner = Planner([BlockTable(table.read_bytes())], Batching(max_points=BUDGET))
     loaded = time.perf_counter()
-    course = RankPlan(planner, Assignment(0, (), ranks, ranks - 1))
-    course.window(course.locate(0)[0])
-    course.window_after(0)
+    plan = planner.rank_plan(Position(0), ranks - 1, ranks)
+    plan.window(plan.locate(0).window)
+    plan.window_after(0)
     return loaded - start, time.perf_counter() - loaded, peak_memory() - before
 
 

@@ -12,7 +12,7 @@ from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.trajectory import Item
 from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
-from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed
+from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed, stopped
 from trajfeed.stream.transforms.base import batch_of, column_names
 from trajfeed.stream.transforms.chain import Chain, Steps
 
@@ -102,7 +102,10 @@ class FunctionCollate(Collate, trusted=True):
         )
 
     def lay_out(self, parts: Parts, shape: Shape) -> Any:
-        return self.function(parts[0])
+        try:
+            return self.function(parts[0])
+        except StopIteration as error:
+            raise stopped(self.function) from error
 
 
 def in_stages(collate: Any) -> Collate:

@@ -8,7 +8,7 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
-from trajfeed.stream.collates.base import FunctionCollate, Parts, in_stages
+from trajfeed.stream.collates.base import Parts, in_stages
 from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
 from trajfeed.stream.steps import columns_read, is_independent, is_trusted, name_of, stopped
 from trajfeed.stream.transforms.chain import Chain, Steps
@@ -50,7 +50,7 @@ class Stages:
         try:
             return self.collate.lay_out(parts, shape)
         except StopIteration as error:
-            raise stopped(self._author) from error
+            raise stopped(self.collate) from error
 
     def widths(self, parts: Parts) -> Ints:
         """The places that each row needs in each padded field, as [rows, fields]."""
@@ -63,15 +63,11 @@ class Stages:
             return None
         return np.concatenate(self.collate.widths([np.array([bound]) for bound in bounds]))
 
-    @property
-    def _author(self) -> object:
-        return self.collate.function if isinstance(self.collate, FunctionCollate) else self.collate
-
     def _parts(self, batch: TrajectoryBatch) -> Parts:
         try:
             parts = self.collate.prepare(batch)
         except StopIteration as error:
-            raise stopped(self._author) from error
+            raise stopped(self.collate) from error
         if not self.collate.trusted and not (
             isinstance(parts, tuple | list)
             and parts

@@ -141,7 +141,8 @@ def test_rows_come_once_however_often_the_world_size_changes(group):
                 break
             done = int(rng.integers(1, len(ranks[0])))
             seen += [batch for steps in ranks for batch in steps[:done]]
-            past, world_size = (*past, (world_size, done)), int(rng.choice([1, 2, 3, 5, 16]))
+            others = [size for size in (1, 2, 3, 5, 16) if size != world_size]
+            past, world_size = (*past, (world_size, done)), int(rng.choice(others))
 
 
 def taxi(rows, rows_a_block, **settings):
@@ -159,14 +160,12 @@ def test_a_rank_reads_its_own_share_and_at_most_a_block_more(budget):
 def test_the_window_ahead_is_the_one_that_comes_next():
     case = taxi(3000, 50, batch_size=8, window_points=9000)
     for past in ((), ((3, 20),)):
-        course = RankPlan(case.planner, case.plan(0, past, 2, 1))
-        names = [course.locate(step)[0] for step in range(course.steps)]
+        plan = case.plan(0, past, 2, 1)
+        names = [plan.locate(step).window for step in plan.remaining]
         order = list(dict.fromkeys(names))
-        after = dict(zip(order, [*map(course.window, order[1:]), None], strict=True))
+        after = dict(zip(order, [*order[1:], None], strict=True))
         assert len(order) > 3
-        assert [course.window_after(step) for step in range(course.steps)] == [
-            after[n] for n in names
-        ]
+        assert list(map(plan.window_after, plan.remaining)) == [after[name] for name in names]
 
 
 def test_ranks_hold_about_the_same_length_at_each_step_and_little_padding():
@@ -212,12 +211,12 @@ def test_a_billion_rows_are_planned_and_a_ranks_work_does_not_grow_with_the_worl
     lengths = SHAPES["taxi"](np.random.default_rng(0), 50_000)
     block = pa.Table.from_pylist([block_row(0, 0, Extent(0, 1, "0" * 32), lengths)], SCHEMA)
     table = BlockTable(encode_block_table(block.take([0] * 20_000)))
-    planner = Planner(table, Batching(max_points=16_384))
+    planner = Planner([table], Batching(max_points=16_384))
     assert table.first[-1] == 10**9
     for ranks in (8, 512, 1024):
-        course = RankPlan(planner, case.plan(0, (), ranks, ranks - 1))
-        window = course.window(course.locate(course.steps - 1)[0])
-        assert course.steps * ranks * 16_384 == pytest.approx(table.points.sum(), rel=0.08)
+        plan = planner.rank_plan(Position(0), ranks - 1, ranks)
+        window = plan.window(plan.locate(plan.total - 1).window)
+        assert plan.total * ranks * 16_384 == pytest.approx(table.points.sum(), rel=0.08)
         assert len(window.pieces) <= 3
         assert 200 < window.batches < 270
 
