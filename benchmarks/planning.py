@@ -91,7 +91,7 @@ def _resume(dataset: Dataset, collate: T2VecCollate, passes: int) -> Figures:
 
 
 def _billion(rows: int, passes: int, work: Path) -> Figures:
-    table = made_once(work / "data" / f"blocks-{rows}", lambda path: _make_table(rows, path))
+    table = made_up_table(rows, work)
     ways = {str(r): lambda r=r: in_own_process(_plan, table, r) for r in (8, 1024)}
     few, many = (np.array(r).T for r in measure.interleave(ways, passes, warm_up=False).values())
     return {
@@ -103,6 +103,11 @@ def _billion(rows: int, passes: int, work: Path) -> Figures:
         "time_1024_over_8": measure.ratio(many[:2].sum(0).tolist(), few[:2].sum(0).tolist()),
         "epoch_time_1024_over_8": measure.ratio(many[1].tolist(), few[1].tolist()),
     }
+
+
+def made_up_table(rows: int, work: Path) -> Path:
+    """The file of a block table for that many taxi trips, which has no shards behind it."""
+    return made_once(work / "data" / f"blocks-{rows}", lambda path: _make_table(rows, path))
 
 
 def _make_table(rows: int, path: Path) -> None:

@@ -55,7 +55,8 @@ class TrajectoryStream(IterableDataset[Any]):
             lengths that the collate will pad, which `max_points` then counts.
         drop_last: Drop the trajectories that fill no whole step.
         seed: Sets the order and the noise. It must be the same on all ranks.
-        window_points: How many points are shuffled and sorted together.
+        window_points: How many points are shuffled and sorted together. The default is halved
+            until a window's vector columns take under 256 MB.
         rank: The data-parallel rank: by default torch.distributed's, else `RANK`, else 0.
         world_size: The number of such ranks, found in the same way.
         storage_options: fsspec options, when `source` is a URL.

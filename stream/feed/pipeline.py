@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -26,6 +27,7 @@ from trajfeed.stream.plan.mixture import MixturePlanner, Recipe
 from trajfeed.stream.plan.planner import Planner
 from trajfeed.stream.transforms.chain import Chain
 
+_VECTOR_BYTES = 256_000_000  # in a default window
 _loaded_kernels: set[str] = set()
 
 
@@ -45,6 +47,11 @@ class Pipeline:
         self.notes: list[Mapping[str, Any]] = []
         self._settings, self._plans = "", 0
         self._make_stages()
+        if batching.window_points == Batching.window_points:
+            halvings = int(
+                batching.window_points * self.sources.vector_bytes // _VECTOR_BYTES
+            ).bit_length()
+            batching = replace(batching, window_points=max(1, batching.window_points >> halvings))
         self._plan(batching, {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -49,6 +49,13 @@ class Sources:
         self.tables = [dataset.source.table for dataset in self.datasets]
         self.width = max(dataset.source.width for dataset in self.datasets)
 
+    @property
+    def vector_bytes(self) -> float:
+        """What the stored vector columns take for each point, whether or not they are read."""
+        points = sum(int(table.held_points.sum()) for table in self.tables)
+        shares = {"point": 1.0, "trajectory": sum(int(t.first[-1]) for t in self.tables) / points}
+        return sum(c.width * _dtype(c).itemsize * shares[c.kind] for c in self.stored)
+
     def samples(self, source: int, block: int, counters: Counters, shared: bool = False) -> Samples:
         """One block of one of `datasets`, on any thread."""
         samples = self.datasets[source].source.samples(block, self._own[source], counters, shared)
@@ -101,8 +108,7 @@ class Sources:
 
 def _kind(column: ColumnSpec) -> str:
     values = {"string": "text", "timestamp": "a time"}.get(column.type, "a number")
-    width = getattr(column, "width", 0)
-    return f"{f'{width} numbers' if width else values} for each {column.kind}"
+    return f"{f'{column.width} numbers' if column.width else values} for each {column.kind}"
 
 
 def _dtype(column: ColumnSpec) -> np.dtype:
