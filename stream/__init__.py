@@ -18,7 +18,15 @@ from trajfeed.stream.collates import (
 )
 from trajfeed.stream.mix import Mix
 from trajfeed.stream.stream_loader import StreamLoader
-from trajfeed.stream.tokenizers import Cells, CellTokenizer, GridTokenizer, LocSeqTokenizer
+from trajfeed.stream.tokenizers import (
+    Cells,
+    CellTokenizer,
+    GeohashTokenizer,
+    GridTokenizer,
+    H3Tokenizer,
+    LocSeqTokenizer,
+    QuadtreeTokenizer,
+)
 from trajfeed.stream.trajectory_stream import TrajectoryStream
 from trajfeed.stream.transforms import (
     Bin,
@@ -30,6 +38,7 @@ from trajfeed.stream.transforms import (
     Mask,
     OneOf,
     Project,
+    Relative,
     Resample,
     Reseed,
     Scale,
@@ -51,7 +60,9 @@ __all__ = [
     "Distort",
     "Downsample",
     "ForecastCollate",
+    "GeohashTokenizer",
     "GridTokenizer",
+    "H3Tokenizer",
     "LocSeqTokenizer",
     "Mask",
     "MaskedCollate",
@@ -62,6 +73,8 @@ __all__ = [
     "PadCollate",
     "Padding",
     "Project",
+    "QuadtreeTokenizer",
+    "Relative",
     "Resample",
     "Reseed",
     "Scale",

@@ -75,7 +75,11 @@ class Feeder:
         else:
             specs = self._stored_rows(plan, steps)
         shares_work = fitted or stages.independent or stages.early.transforms
-        size = _GROUP_POINTS // pipeline.planner.points_a_step if shares_work else 1
+        # All groups under way stay within a small part of a window, so as not to open later ones.
+        points = min(
+            _GROUP_POINTS, pipeline.planner.batching.window_points // (8 * self._threads + 4)
+        )
+        size = points // pipeline.planner.points_a_step if shares_work else 1
         groups = _in_groups(specs, min(max(size, 1), _MOST_STEPS_A_GROUP))
         with pipeline.naming_columns():
             if self._threads:

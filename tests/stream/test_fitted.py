@@ -252,8 +252,9 @@ def test_a_plain_function_is_a_collate_of_rows_cut_by_their_real_lengths(trips):
     stream = TrajectoryStream(
         trips, max_points=900, bucket="transformed", transform=NOISE, collate=lambda b: b.lengths
     )
-    assert all(len(lengths) * lengths.max() <= 900 for lengths in stream)
-    assert sum(map(sum, stream)) > 0.7 * 900 * len(stream)
+    batches = list(stream)
+    assert all(len(lengths) * lengths.max() <= 900 for lengths in batches)
+    assert sum(map(sum, batches)) > 0.7 * 900 * len(stream)
 
 
 class Whole(PadCollate):

@@ -158,7 +158,7 @@ def test_fractions_of_a_row_carry_over_from_epoch_to_epoch():
 @pytest.mark.parametrize("one_source", [False, True])
 @pytest.mark.parametrize("by", ["trajectories", "points"])
 def test_describe_says_what_is_delivered(cities, by, one_source):
-    sources = {"a": cities["a"], "b": cities["b"]}
+    sources = {"a": cities["a"], "b": cities["a"][:90]}
     mix = Mix(sources, temperature=3, by=by, one_source=one_source)
     for way, tolerance in (({"batch_size": 7}, 0), ({"max_points": 300}, 0.15)):
         ranks = loaders(mix, 2, **way)
