@@ -54,7 +54,7 @@ def train(dataset: Dataset, steps: int, cell_size: float) -> list[float]:
     encoder = Encoder(len(tokenizer))
     optimizer = torch.optim.Adam(encoder.parameters(), lr=0.01)
     losses = []
-    for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps):
+    for batch in itertools.islice(loader.endless(), steps):
         first, second = (encoder(view) for view in batch.views)
         scores, own = first @ second.T / 0.1, torch.arange(batch.batch_size)
         loss = nn.functional.cross_entropy(torch.cat([scores, scores.T]), own.repeat(2))

@@ -63,7 +63,7 @@ def train(dataset: Dataset, steps: int) -> list[float]:
     model = MaskedModel(len(tokenizer))
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
     losses = []
-    for batch in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps):
+    for batch in itertools.islice(loader.endless(), steps):
         loss = model(batch)
         optimizer.zero_grad()
         loss.backward()

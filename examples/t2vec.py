@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # before a process group exists, or it keeps that alive into the exit
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from trajfeed.shards import Dataset, open_dataset
 from trajfeed.shards.synthetic import taxi_trips
@@ -25,10 +27,33 @@ from trajfeed.stream import (
     PadCollate,
     StreamLoader,
     T2VecCollate,
+    TensorBatch,
     Tokenize,
     TrajectoryStream,
 )
-from trajfeed.tools.demo.model import T2Vec  # thirty lines of plain torch: copy it to change it
+
+
+class T2Vec(nn.Module):
+    """One GRU reads a noisy trip, and another must spell out the clean one from its last state."""
+
+    def __init__(self, tokenizer: GridTokenizer, width: int = 64) -> None:
+        super().__init__()
+        self.cells = nn.Embedding(len(tokenizer), width, padding_idx=tokenizer.pad)
+        self.encoder, self.decoder = (nn.GRU(width, width, batch_first=True) for _ in range(2))
+        self.output = nn.Linear(width, len(tokenizer))
+
+    def embed(self, tokens: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        """A vector for each trip."""
+        trips = pack_padded_sequence(self.cells(tokens), lengths, True, enforce_sorted=False)
+        return self.encoder(trips)[1][0]
+
+    def forward(self, batch: TensorBatch) -> torch.Tensor:
+        """A loss for each trip: the mean over its own cells, and 0 for a filler."""
+        given, wanted = batch.target[:, :-1], batch.target[:, 1:]
+        states = self.decoder(self.cells(given), self.embed(batch.src, batch.lengths)[None])[0]
+        surprise = -self.output(states).log_softmax(2).gather(2, wanted[..., None])[..., 0]
+        real = wanted != self.cells.padding_idx
+        return (surprise * real).sum(1) / real.sum(1) * batch.valid
 
 
 def flag_parser() -> argparse.ArgumentParser:
@@ -59,8 +84,7 @@ def validate(model: T2Vec, loader: StreamLoader, device: torch.device) -> float:
     sums = torch.zeros(2, dtype=torch.float64, device=device)
     loader.set_epoch(0)  # the same noise every time
     for batch in loader:
-        batch = batch.to(device, non_blocking=True)
-        sums[0] += (model(batch.src, batch.lengths, batch.target) * batch.valid).sum()
+        sums[0] += model(batch).sum()
         sums[1] += batch.valid.sum()
     if dist.is_initialized():
         dist.all_reduce(sums)
@@ -102,11 +126,12 @@ def main() -> None:
     train, val, tokenizer = open_data(flags.url, flags.grid)
     collate = T2VecCollate(tokenizer)
     stream = TrajectoryStream(train, max_points=flags.max_points, collate=collate)
-    loader = StreamLoader(stream, num_workers=flags.workers, pin_memory=gpu)
-    val_loader = StreamLoader(TrajectoryStream(val, max_points=flags.max_points, collate=collate))
+    loader = StreamLoader(stream, num_workers=flags.workers, device=device)
+    val_stream = TrajectoryStream(val, max_points=flags.max_points, collate=collate)
+    val_loader = StreamLoader(val_stream, device=device)
 
     torch.manual_seed(0)
-    model = T2Vec(len(tokenizer), tokenizer.pad).to(device)
+    model = T2Vec(tokenizer).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
     checkpoint = flags.out / "checkpoint.pt"
@@ -120,8 +145,7 @@ def main() -> None:
 
     for epoch in range(loader.epoch, flags.epochs):
         for batch in loader:
-            batch = batch.to(device, non_blocking=True)
-            losses = parallel(batch.src, batch.lengths, batch.target) * batch.valid
+            losses = parallel(batch)
             optimizer.zero_grad()
             # Not losses.mean(): a batch of long trips has few rows, and each would weigh more.
             (losses.sum() / stream.mean_batch_size).backward()

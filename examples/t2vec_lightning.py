@@ -10,16 +10,15 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from t2vec import flag_parser, open_data, write_embeddings
+from t2vec import T2Vec, flag_parser, open_data, write_embeddings
 
 from trajfeed.stream import GridTokenizer, StreamLoader, T2VecCollate, TensorBatch, TrajectoryStream
-from trajfeed.tools.demo.model import T2Vec
 
 
 class Task(lightning.LightningModule):
     def __init__(self, tokenizer: GridTokenizer, loader: StreamLoader, val: StreamLoader) -> None:
         super().__init__()
-        self.model = T2Vec(len(tokenizer), tokenizer.pad)
+        self.model = T2Vec(tokenizer)
         self.loader, self.val = loader, val
 
     def train_dataloader(self) -> StreamLoader:
@@ -37,19 +36,15 @@ class Task(lightning.LightningModule):
         states = checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
         self.loader.load_state_dict(states[0])
 
-    def losses(self, batch: TensorBatch) -> torch.Tensor:
-        losses: torch.Tensor = self.model(batch.src, batch.lengths, batch.target) * batch.valid
-        return losses
-
     def training_step(self, batch: TensorBatch) -> torch.Tensor:
-        return self.losses(batch).sum() / self.loader.stream.mean_batch_size
+        return self.model(batch).sum() / self.loader.stream.mean_batch_size
 
     def on_validation_start(self) -> None:
         self.val.set_epoch(0)  # the same noise every time
 
     def validation_step(self, batch: TensorBatch) -> None:
         # All ranks take the same number of steps, so the mean of these is that of the trips.
-        loss = self.losses(batch).sum() / self.val.stream.mean_batch_size
+        loss = self.model(batch).sum() / self.val.stream.mean_batch_size
         self.log("val_loss", loss, batch_size=1, sync_dist=True)
 
     def on_train_epoch_end(self) -> None:

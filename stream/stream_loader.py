@@ -1,37 +1,67 @@
 """`StreamLoader`: a stream with workers, a count of epochs and steps, and a state to resume."""
 
+import contextlib
 import time
-import warnings
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
+from functools import cached_property, partial
 from typing import Any
 
+import torch
+
+from trajfeed.legacy.loader import upgraded_loader
 from trajfeed.shards.errors import UsageError
+from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.units import whole_number
+from trajfeed.stream.checkpoint.cursor import Cursor
 from trajfeed.stream.checkpoint.state import load_state, save_state
+from trajfeed.stream.delivery.device import checked_device, on_device, pinned
+from trajfeed.stream.delivery.modes import next_for_training
 from trajfeed.stream.delivery.workers import Workers
-from trajfeed.stream.integrations.lightning import Fit
+from trajfeed.stream.feed import supply
+from trajfeed.stream.integrations.adapters import EpochSetter, consumer_of
 from trajfeed.stream.plan.position import Position
-from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
+from trajfeed.stream.plan.rank_plan import RankPlan
 from trajfeed.stream.trajectory_stream import TrajectoryStream
 
 
 class StreamLoader:
-    """Iterates `stream` an epoch at a time. Other options go to torch's DataLoader.
+    """Iterates `stream` an epoch at a time, and can be saved and resumed at any step.
 
     The epoch advances when its last batch is handed out. An iteration that is abandoned is
     started again by the next one, from where it began, so a peek is harmless; a loop that stops
-    early on purpose calls `set_epoch`. `counters` tells what reading has cost.
+    early on purpose calls `set_epoch`. `counters.as_dict()` tells what the batches have cost.
+
+    Args:
+        stream: The batches.
+        num_workers: Processes that make batches. They help where your own transforms are slow.
+        num_threads: Threads that make batches in this process. The batches are the same for any
+            number of threads or workers.
+        device: Where the batches arrive. For a GPU, each travels in one pinned buffer and one copy,
+            ahead of the loop. A `TensorBatch` keeps `lengths` on the CPU.
+        pin_memory: Pin the batches, for a loop that moves them itself.
+        **dataloader_options: For the workers, as for torch's DataLoader: `prefetch_factor`,
+            `multiprocessing_context`, `worker_init_fn`, `timeout` and so on.
+
+    Example:
+        >>> from trajfeed.shards import Dataset
+        >>> from trajfeed.shards.synthetic import taxi_trips
+        >>> from trajfeed.stream import StreamLoader, TrajectoryStream
+        >>> stream = TrajectoryStream(Dataset.from_items(taxi_trips(40)), batch_size=10)
+        >>> loader = StreamLoader(stream, device="cpu")
+        >>> [(loader.epoch, loader.step) for batch in loader]
+        [(0, 1), (0, 2), (0, 3), (1, 0)]
     """
 
-    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
+    batch_sampler = None  # trainers read it from any loader that has a `sampler`
 
     def __init__(
         self,
         stream: TrajectoryStream,
         *,
         num_workers: int = 0,
+        num_threads: int | None = None,
+        device: torch.device | str | int | None = None,
         pin_memory: bool = False,
         **dataloader_options: Any,
     ) -> None:
@@ -42,124 +72,162 @@ class StreamLoader:
             )
         self.stream = stream
         self.counters = Counters()
-        self._pipeline = stream._pipeline
+        self._threads = None if num_threads is None else whole_number("num_threads", num_threads, 0)
+        self._device = None if device is None else checked_device(device)
         options = {
             "num_workers": whole_number("num_workers", num_workers, 0),
             "pin_memory": pin_memory,
         }
-        self._workers = Workers(self._pipeline, {**options, **dataloader_options})
-        self._start = self._position = Position(0)
-        self._stream_settings = 0
-        self._iteration = 0
-        self._restarts: int | None = None  # None once the caller has said where to go on
-        self._loaded: Position | None = None  # until the next iteration
-        self._trainer_ahead = 0  # in epochs
+        self._workers = Workers(stream.pipeline, {**options, **dataloader_options})
+        self._cursor = Cursor(stream.shared_epoch, Position(0), Position(0))
 
     @property
     def epoch(self) -> int:
-        return self._now().epoch
+        """The epoch of the next batch."""
+        return self._cursor.position.epoch
 
     @property
     def step(self) -> int:
         """How many batches of this epoch have been handed out, before a resume too."""
-        return self._now().step
+        if self._cursor.position.is_at_start:
+            return 0
+        return self._cursor.step if self._cursor.taken else self._plan().done
 
     @property
+    def accumulation(self) -> int:
+        """How many batches make one optimizer step: `virtual_ranks` over the world size, or 1."""
+        return self._plan().accumulation
+
+    @cached_property
     def sampler(self) -> Any:
-        """Lightning, and loops written for DistributedSampler, call `sampler.set_epoch`."""
-        return SimpleNamespace(set_epoch=self._set_trainers_epoch)
+        """Trainers, and loops written for a DistributedSampler, call `sampler.set_epoch`."""
+        return EpochSetter(self._cursor)
 
     def __len__(self) -> int:
         """The steps of this epoch, on every rank. `len(loader) - loader.step` are still to come."""
-        position = self._now()
-        course, done = self._course(position)
-        return position.step - done + course.steps
+        if self.stream.pipeline.calibration and self._cursor.position.is_at_start:
+            self.stream.pipeline.revision()  # changed transforms may change the steps
+        return self._plan().total
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless it is the current one: a loaded position is kept."""
-        if whole_number("epoch", epoch, 0) != self.epoch:
-            self._go_to(Position(int(epoch)))
-        self._restarts = None
+        """Go to the start of `epoch`, unless it is the current one: a loaded position is kept.
+
+        Args:
+            epoch: It chooses the order and the noise.
+
+        Example:
+            >>> from trajfeed.shards import Dataset
+            >>> from trajfeed.shards.synthetic import taxi_trips
+            >>> from trajfeed.stream import StreamLoader, TrajectoryStream
+            >>> trips = Dataset.from_items(taxi_trips(40))
+            >>> loader = StreamLoader(TrajectoryStream(trips, batch_size=10))
+            >>> first = list(loader)
+            >>> loader.set_epoch(0)
+            >>> list(loader) == first
+            True
+        """
+        self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the next batch is: small JSON, the same on all ranks at the same step."""
-        return save_state(self._pipeline, self._now())
+        """Where the next batch is: small JSON, the same on all ranks at the same step.
+
+        See `load_state_dict` for an example.
+        """
+        return save_state(self.stream.pipeline, self._cursor.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from `state` at the next iteration, with any number of ranks and workers."""
-        self._now()
-        self._loaded = load_state(self._pipeline, state)
-        self._go_to(self._loaded)
+        """Go on from `state` at the next iteration, with any number of ranks and workers.
+
+        Args:
+            state: What `state_dict` gave, for the same data and batch settings.
+
+        Example:
+            >>> from trajfeed.shards import Dataset
+            >>> from trajfeed.shards.synthetic import taxi_trips
+            >>> from trajfeed.stream import StreamLoader, TrajectoryStream
+            >>> stream = TrajectoryStream(Dataset.from_items(taxi_trips(40)), batch_size=10)
+            >>> before, after = StreamLoader(stream), StreamLoader(stream)
+            >>> batch = next(iter(before))
+            >>> after.load_state_dict(before.state_dict())
+            >>> after.step, len(list(after))
+            (1, 3)
+        """
+        self._cursor.load(load_state(self.stream.pipeline, state))
+
+    def endless(self) -> Iterator[Any]:
+        """Batches for ever, epoch after epoch, for training by steps.
+
+        It starts where `iter(loader)` would, and `state_dict` works at every step.
+
+        Example:
+            >>> from itertools import islice
+            >>> from trajfeed.shards import Dataset
+            >>> from trajfeed.shards.synthetic import taxi_trips
+            >>> from trajfeed.stream import StreamLoader, TrajectoryStream
+            >>> trips = Dataset.from_items(taxi_trips(40))
+            >>> loader = StreamLoader(TrajectoryStream(trips, batch_size=10))
+            >>> batches = list(islice(loader.endless(), 10))
+            >>> loader.epoch, loader.step
+            (2, 2)
+        """
+        while True:
+            yield from self
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, so nothing is settled before the first batch is asked for: Lightning calls
-        # iter() before it sets the epoch.
-        self._begin()
-        loaded, self._loaded = self._loaded, None
-        if (fit := Fit.training_on(self)) and not self._agree_with(fit, loaded):
-            return
-        iteration, (course, done) = self._iteration, self._course(self._start)
-        leg, counters = course.leg, self.counters
-        asked = time.perf_counter()
-        for batch in self._workers.batches(leg, range(done, course.steps), counters):
-            done += 1
-            if done < course.steps:
-                self._position = Position(leg.epoch, (*leg.past, (leg.world_size, done)))
-            else:
-                self._go_to(Position(leg.epoch + 1))
-            counters.wait_seconds += time.perf_counter() - asked
-            yield batch
-            if done == course.steps:
+        # A generator, so nothing is settled before the first batch is asked for: a trainer may
+        # call iter() before it sets the epoch.
+        cursor, counters, asked = self._cursor, self.counters, time.perf_counter()
+        revision = self.stream.pipeline.revision()  # takes in any change to the transforms
+        loaded = cursor.begin(warns_of_a_repeat=self.stream.pipeline.planner.batching.shuffle)
+        with contextlib.ExitStack() as stack:
+            consumer = stack.enter_context(consumer_of(self, cursor, loaded))
+            if not consumer.wants_batches:
                 return
-            if iteration != self._iteration:
-                raise UsageError(
-                    "This iteration is over: the loader has been iterated again, set to another "
-                    "epoch or given a state. Make a second StreamLoader to read two at once."
-                )
-            asked = time.perf_counter()
+            plan, jumps = self._plan(), cursor.jumps
+            batches = self._batches(plan, revision, stack)
+            for step in plan.remaining:
+                try:
+                    batch = next_for_training(batches)
+                except BaseException:
+                    cursor.restarts = None  # the error says why the epoch will start again
+                    raise
+                if is_last := step == plan.remaining[-1]:
+                    consumer.gets_last_batch()
+                if not consumer.is_a_batch_ahead:
+                    cursor.advance(plan)
+                handed = time.perf_counter()
+                counters.wait_seconds += handed - asked
+                counters.loop_seconds += handed - asked
+                yield batch
+                asked = time.perf_counter()
+                counters.loop_seconds += asked - handed
+                if jumps != cursor.jumps and not is_last:
+                    raise UsageError(
+                        "This iteration is over: the loader has been iterated again, set to "
+                        "another epoch or given a state. Make a second StreamLoader to read two "
+                        "at once."
+                    )
+                if consumer.is_a_batch_ahead and jumps == cursor.jumps:
+                    cursor.advance(plan)
 
-    def _set_trainers_epoch(self, epoch: int) -> None:
-        self.set_epoch(whole_number("epoch", epoch, 0) - self._trainer_ahead)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_loader(state, Cursor))
 
-    def _now(self) -> Position:
-        """The position, after any `set_epoch` that was called on the stream instead."""
-        cell = self.stream._epoch.cell
-        if cell.settings != self._stream_settings:
-            self._stream_settings = cell.settings
-            self.set_epoch(cell.epoch)
-        return self._position
+    def _plan(self) -> RankPlan:
+        """From where the iteration under way began, or the next will."""
+        self._cursor.follow_stream()
+        rank, world_size = self.stream.topology.find()
+        return self.stream.pipeline.planner.rank_plan(self._cursor.start, rank, world_size)
 
-    def _course(self, position: Position) -> tuple[RankPlan, int]:
-        rank, world_size = self.stream._topology.find()
-        past, done = position.leg(world_size)
-        return RankPlan(
-            self._pipeline.planner, Assignment(position.epoch, past, world_size, rank)
-        ), done
-
-    def _go_to(self, position: Position) -> None:
-        self._start = self._position = position
-        self._iteration += 1
-        self._restarts = None
-
-    def _begin(self) -> None:
-        taken = self._now().step - self._start.step
-        restarts = 0 if self._restarts is None else self._restarts + 1
-        peek = restarts == 1 and taken <= 1
-        if restarts and not peek and self._pipeline.planner.batching.shuffle:
-            warnings.warn(
-                f"Epoch {self.epoch} was left after {taken} steps and now starts again, with the "
-                "same batches. If the loop stops early on purpose, call loader.set_epoch(epoch).",
-                stacklevel=3,
-            )
-        self._go_to(self._start)
-        self._restarts = restarts
-
-    def _agree_with(self, fit: Fit, loaded: Position | None) -> bool:
-        """Keep a loaded position that Lightning numbers otherwise. False: no batch is left."""
-        if loaded and (resumed := fit.resume(loaded, self.epoch + self._trainer_ahead)):
-            self._go_to(loaded)
-            self._trainer_ahead, over = resumed
-            if over:
-                return False
-        fit.check(len(self) - self.step, len(self.stream))
-        return True
+    def _batches(self, plan: RankPlan, revision: str, stack: contextlib.ExitStack) -> Iterator[Any]:
+        pipeline, counters, run = self.stream.pipeline, self.counters, None
+        if self._workers.count:
+            place = plan.epoch, plan.assignment.rank, plan.remaining.start
+            seed = int(key_of(pipeline.planner.batching.seed, *place)) >> 1
+            run = partial(self._workers.answers, counters=counters, revision=revision, seed=seed)
+        workers = max(self._workers.count, 1)
+        batches = supply.batches(pipeline, plan, counters, run, self._threads, workers=workers)
+        stack.callback(batches.close)
+        if self._device is not None and self._device.type != "cpu":
+            return on_device(batches, self._device)
+        return pinned(batches) if self._workers.pins else batches

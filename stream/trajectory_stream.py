@@ -13,17 +13,15 @@ from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.storage.address import Url
-from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.collates.pad import PadCollate
 from trajfeed.stream.delivery.shared_epoch import SharedEpoch
 from trajfeed.stream.delivery.topology import Topology
 from trajfeed.stream.description import describe_epoch
-from trajfeed.stream.feed import supply
 from trajfeed.stream.feed.pipeline import Pipeline
+from trajfeed.stream.integrations.adapters import before_pickling, iterate_stream
 from trajfeed.stream.mix import Mix, open_source
 from trajfeed.stream.plan.batching import Batching
-from trajfeed.stream.plan.position import Position
 
 Transform: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
 
@@ -194,8 +192,8 @@ class TrajectoryStream(IterableDataset[Any]):
         self._epoch.set(whole_number("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Any]:
-        self._pipeline.revision()
-        plan = self._pipeline.planner.rank_plan(
-            Position(self._epoch.cell.epoch), *self._topology.find()
-        )
-        return supply.batches(self._pipeline, plan, Counters())
+        return iterate_stream(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        before_pickling(self)
+        return vars(self)

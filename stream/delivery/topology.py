@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
@@ -9,6 +10,9 @@ from torch.utils.data import get_worker_info
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.units import whole_number
+
+ALONE_WHEN: list[Callable[[], bool]] = []
+"""Tests by which a trainer's adapter says that this process works alone, whatever else is up."""
 
 
 class Topology:
@@ -32,8 +36,11 @@ class Topology:
 
     def find(self) -> tuple[int, int]:
         """The rank and the world size."""
+        if self._given:
+            return self._given
         inherited = self._inherited.get(os.getpid()) if get_worker_info() else None
-        return self._given or _from_process_group() or inherited or _from_environment()
+        found = _from_process_group() or inherited or _from_environment()
+        return (0, 1) if found[1] > 1 and any(test() for test in ALONE_WHEN) else found
 
 
 def _from_process_group() -> tuple[int, int] | None:

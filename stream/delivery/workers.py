@@ -1,19 +1,26 @@
-"""The loader's workers: a DataLoader whose sampler hands out (leg, steps) tickets."""
+"""The loader's worker processes: a DataLoader whose sampler hands out requests."""
 
+import contextlib
+import copy
+import multiprocessing
+import os
+import signal
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.model.keys import key_of
 from trajfeed.shards.storage.counters import Counters
+from trajfeed.stream.delivery.crossing import Failure, Parcel
+from trajfeed.stream.delivery.modes import default_modes
+from trajfeed.stream.feed import supply
 from trajfeed.stream.feed.feeder import Feeder
 from trajfeed.stream.feed.pipeline import Pipeline
-from trajfeed.stream.plan.rank_plan import Assignment
 
 _STREAM_SETTINGS = {
     "batch_size": "batch_size",
@@ -23,14 +30,16 @@ _STREAM_SETTINGS = {
     "drop_last": "drop_last",
     "collate_fn": "collate",
 }
-_COUNTED = ("bytes", "requests", "retries", "cache_hits", "places", "real_places", "overflows")
-_FEW_POINTS, _FEW_STEPS = 200_000, 16
-_USUAL_TICKETS_AHEAD = 2  # as in torch
-_MOST_TICKETS_AHEAD = 4  # of several steps each
+_COUNTED = tuple(field.name for field in fields(Counters))
+_GRACE_SECONDS = 2.0
 
 
 class Workers:
-    """Makes batches in `num_workers` processes, or with none in this one."""
+    """Answers requests in `options["num_workers"]` processes, in strict turn.
+
+    The processes stay from epoch to epoch. They are replaced when one has died, after any error or
+    Ctrl-C while they were waited for, and when a transform or the collate has changed.
+    """
 
     def __init__(self, pipeline: Pipeline, options: Mapping[str, Any]) -> None:
         for name in _STREAM_SETTINGS.keys() & options.keys():
@@ -42,116 +51,166 @@ class Workers:
         if not options.get("in_order", True):
             raise UsageError("in_order=False would make steps uncountable, and a resume wrong.")
         self._pipeline, self._options = pipeline, options
-        self._tickets = _Tickets()
-        settings = {
-            "persistent_workers": options["num_workers"] > 0,
-            "generator": torch.Generator(),  # or each iter() would draw from the global one
-            **options,
-            "batch_size": None,
-            "sampler": self._tickets,
-            "collate_fn": _as_it_is,
-        }
-        if options["num_workers"] > 0 and options.get("prefetch_factor") is None:
-            settings["prefetch_factor"] = self._tickets_ahead()
-        self._loader = DataLoader(_Desk(pipeline), **settings)
+        self.count: int = options["num_workers"]
+        self.pins: bool = bool(options.get("pin_memory"))
+        self._pool: _Pool | None = None
+        DataLoader(_Server(pipeline), **self._settings())  # which checks the other options
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, (self._pipeline, self._options)
 
-    def batches(self, leg: Assignment, steps: range, counters: Counters) -> Iterator[Any]:
-        if not self._loader.num_workers:
-            yield from self._here(leg, steps, counters)
-            return
-        if is_first := self._tickets.leg is None:
-            self._pipeline.load_kernels()  # forked workers inherit them
-        if self._options.get("generator") is None:
-            # Seeds the workers' global generators, for users' code that ignores `batch.rng`.
-            key = key_of(self._pipeline.planner.batching.seed, leg.epoch, leg.rank, steps.start)
-            self._loader.generator.manual_seed(int(key) >> 1)
-        self._tickets.leg, self._tickets.steps = leg, steps
-        self._tickets.size = self._steps_a_ticket(len(steps))
-        replies = iter(self._loader)
-        if is_first:
+    def answers(
+        self, requests: Iterable[Any], counters: Counters, revision: str, seed: int
+    ) -> Iterator[Any]:
+        """From workers with this `revision` of the pipeline. `seed` is for the global generators of
+        new ones, should a user's code use those."""
+        pool, replies = self._start(iter(requests), (revision, torch.get_default_dtype()), seed)
+        while True:
+            try:
+                reply = next(replies, None)
+                if isinstance(reply, Failure):
+                    raise reply.exception()
+            except BaseException:
+                pool.stop()
+                raise
+            if reply is None:
+                return
+            answer, counts = reply
+            for name, count in zip(_COUNTED, counts, strict=True):
+                setattr(counters, name, getattr(counters, name) + count)
+            yield answer
+
+    def _start(
+        self, requests: Iterator[Any], revision: object, seed: int
+    ) -> tuple["_Pool", Iterator[Any]]:
+        if (pool := self._pool) is not None:
+            if pool.revision == revision and pool.is_ready():
+                with contextlib.suppress(RuntimeError):  # one has died this very moment
+                    return pool, pool.replies(requests, seed)
+            pool.stop()
+        self._pipeline.load_kernels()  # forked workers inherit them
+        settings = self._settings()
+        if settings.get("prefetch_factor") is None:
+            settings["prefetch_factor"] = supply.requests_ahead(self._pipeline, self.count)
+        self._pool = pool = _Pool(_Server(self._pipeline), settings, revision)
+        return pool, pool.replies(requests, seed)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "persistent_workers": self.count > 0,
+            **self._options,
+            "batch_size": None,
+            "sampler": _Requests(),
+            "collate_fn": _as_it_is,
+            "pin_memory": False,  # torch's pinning thread hangs on a killed worker's half a message
+        }
+
+
+class _Pool:
+    """One DataLoader and its processes."""
+
+    def __init__(self, server: "_Server", settings: dict[str, Any], revision: object) -> None:
+        self.revision = revision
+        self._owner, self._requests = os.getpid(), settings["sampler"]
+        self._processes: list[BaseProcess] = []
+        self._generator = torch.Generator()  # or each iter() would draw from the global one
+        context = _noting(settings.get("multiprocessing_context"), self._processes)
+        generator = settings.get("generator") or self._generator
+        own = {"multiprocessing_context": context, "generator": generator}
+        self._loader: DataLoader[Any] | None = DataLoader(server, **settings | own)
+        self._replies: Any = None
+
+    def is_ready(self) -> bool:
+        """Whether its processes can serve another iteration."""
+        if self._loader is None or self._owner != os.getpid():
+            return False
+        return self._loader.persistent_workers and all(p.is_alive() for p in self._processes)
+
+    def replies(self, requests: Iterator[Any], seed: int) -> Iterator[Any]:
+        assert self._loader is not None
+        self._requests.pending = requests
+        self._generator.manual_seed(seed)
+        try:
+            with default_modes():
+                replies = iter(self._loader)
+        except BaseException:
+            self.stop()
+            raise
+        if self._replies is None:
             # Were its queues collected in a reference cycle with it, torch could not tell the
             # workers to stop, and would wait 5 s for each. This keeps them out of any cycle.
             weakref.finalize(self, id, getattr(replies, "_index_queues", None))
-        for batches, counts in replies:
-            for name, count in zip(_COUNTED, counts, strict=True):
-                setattr(counters, name, getattr(counters, name) + count)
-            yield from batches
+        self._replies = replies
+        return replies
 
-    def _steps_a_ticket(self, left: int) -> int:
-        """A trip through the DataLoader's queues costs as much as making a small batch, so those
-        travel several at a time. A user's code may be slow, and would hold up the first."""
-        if not self._pipeline.is_built_in:
-            return 1
-        return max(1, min(self._small_steps(), left // (4 * self._loader.num_workers)))
-
-    def _tickets_ahead(self) -> int:
-        """Batches are handed out in order, so a worker with short ones idles behind a worker with
-        a long one unless it can run ahead. A user's collate may cost a descriptor a tensor."""
-        if not self._pipeline.has_built_in_collate or (small := self._small_steps()) < 2:
-            return _USUAL_TICKETS_AHEAD
-        return _MOST_TICKETS_AHEAD if self._pipeline.is_built_in else small
-
-    def _small_steps(self) -> int:
-        """How many steps take little memory between them, and keep all that the workers have
-        under way within half a window. Further apart, they would evict each other's blocks."""
-        planner = self._pipeline.planner
-        tickets = _MOST_TICKETS_AHEAD * self._options["num_workers"]
-        points = min(_FEW_POINTS, planner.batching.window_points // (2 * tickets))
-        steps = points * planner.schedule(1).steps // int(planner.table.points.sum())
-        return min(steps, _FEW_STEPS)
-
-    def _here(self, leg: Assignment, steps: range, counters: Counters) -> Iterator[Any]:
-        feeder = Feeder(self._pipeline, counters)
-        batches = (feeder.batch(leg, step) for step in steps)
-        try:
-            if self._loader.pin_memory:
-                pinning = {"pin_memory": True, "generator": self._loader.generator}
-                batches = DataLoader(_Made(batches), None, collate_fn=_as_it_is, **pinning)  # type: ignore[assignment]
-            yield from batches
-        finally:
-            feeder.close()
+    def stop(self) -> None:
+        """End the processes at once, even those that are stuck."""
+        if self._owner != os.getpid():
+            _INHERITED.append(self)
+            return
+        started = [process for process in self._processes if process.pid is not None]
+        for end in (BaseProcess.terminate, BaseProcess.kill):
+            for process in started:
+                with contextlib.suppress(RuntimeError):  # torch raises it when a worker dies
+                    end(process)
+            for process in started:
+                with contextlib.suppress(RuntimeError):
+                    process.join(_GRACE_SECONDS)
+        if shut_down := getattr(self._replies, "_shutdown_workers", None):
+            shut_down()  # now, since a traceback may keep it until after the next fork
+        self._loader = self._replies = None
+        self._processes.clear()
 
 
-class _Tickets(Sampler[tuple[Assignment | None, range]]):
-    leg: Assignment | None = None
-    steps = range(0)
-    size = 1
-
-    def __iter__(self) -> Iterator[tuple[Assignment | None, range]]:
-        leg, steps, size = self.leg, self.steps, self.size
-        return ((leg, steps[start : start + size]) for start in range(0, len(steps), size))
+_INHERITED: list[_Pool] = []
+"""Pools of the process that this one was forked from. To collect one would stop its workers."""
 
 
-class _Desk(Dataset[Any]):
-    """In a worker: turns a ticket into its batches, with what reading has cost since the last."""
+def _noting(context: Any, processes: list[BaseProcess]) -> Any:
+    """A copy of a multiprocessing context, which adds each process that it starts to a list."""
+    if context is None or isinstance(context, str):
+        context = multiprocessing.get_context(context)
+
+    def process(*args: Any, **kwargs: Any) -> BaseProcess:
+        processes.append(context.Process(*args, **kwargs))
+        return processes[-1]
+
+    noting = copy.copy(context)
+    noting.Process = process
+    return noting
+
+
+class _Requests(Sampler[Any]):
+    """Gives the DataLoader the requests of the iteration under way."""
+
+    pending: Iterator[Any] = iter(())
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.pending
+
+
+class _Server(Dataset[Any]):
+    """In a worker: answers a request, and tells what its counters have gained since the last."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+        self._pipeline, self._dtype = pipeline, torch.get_default_dtype()
         self._counters, self._reported = Counters(), Counters()
         self._feeder: Feeder | None = None
 
-    def __getitem__(self, ticket: tuple[Assignment, range]) -> tuple[list[Any], list[int]]:
-        if self._feeder is None:
-            info = get_worker_info()
-            assert info is not None
-            self._feeder = Feeder(self._pipeline, self._counters, info.id, info.num_workers)
-        leg, steps = ticket
-        batches = [self._feeder.batch(leg, step) for step in steps]
+    def __getitem__(self, request: Any) -> Parcel | Failure:
+        info = get_worker_info()
+        assert info is not None
+        try:
+            if self._feeder is None:
+                signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the loop to act on
+                torch.set_default_dtype(self._dtype)
+                self._feeder = Feeder(self._pipeline, self._counters, info.id, info.num_workers)
+            answer = self._feeder.serve(request)
+        except BaseException as error:
+            return Failure(error, info.id)
         before, self._reported = self._reported, replace(self._counters)
-        return batches, [getattr(self._reported, name) - getattr(before, name) for name in _COUNTED]
-
-
-class _Made(torch.utils.data.IterableDataset[Any]):
-    """Batches that only need a DataLoader to pin them."""
-
-    def __init__(self, batches: Iterator[Any]) -> None:
-        self._batches = batches
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._batches
+        counts = [getattr(self._reported, name) - getattr(before, name) for name in _COUNTED]
+        return Parcel((answer, counts), info.id)
 
 
 def _as_it_is(item: Any) -> Any:

@@ -1,6 +1,6 @@
 """A rank's batches, whether this process makes them or its workers do."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from trajfeed.shards.storage.counters import Counters
@@ -27,7 +27,7 @@ def batches(
     workers: int = 1,
     steps: range | None = None,
     worker: int = 0,
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """The batches of `steps`: by default, all that remain.
 
     With `run`, the rank's `workers` make them; of a fitted stream they transform the rows, and this

@@ -1,13 +1,17 @@
-"""Lightning keeps its own count of epochs and steps. After a resume it may not be the loader's."""
+"""Lightning keeps its own count of ranks, epochs and steps, which may not be the loader's."""
 
+import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 from trajfeed.shards.errors import UsageError
+from trajfeed.stream.checkpoint.cursor import Cursor
 from trajfeed.stream.integrations.callers import callers
 from trajfeed.stream.plan.position import Position
 
+FETCHER = "_PrefetchDataFetcher"
+_PACKAGES = ("lightning", "pytorch_lightning")
 _REMEDY = (
     "Lightning reads len() once, before it loads the loader's state. To resume inside an epoch on "
     "another number of ranks, pass reload_dataloaders_every_n_epochs=1 to the Trainer, and in "
@@ -17,8 +21,29 @@ _REMEDY = (
 )
 
 
+def trainer_is_alone() -> bool:
+    """Whether a Trainer of one device is calling, as to test after a fit on several."""
+    if sys.modules.keys().isdisjoint(_PACKAGES):
+        return False
+    trainer = callers(*_PACKAGES).get("Trainer")
+    return trainer is not None and trainer.world_size == 1
+
+
+def agree_with_trainer(loader: Any, cursor: Cursor, loaded: Position | None) -> bool:
+    """Keep a `loaded` position that Lightning numbers otherwise. False: no batch is left."""
+    if (fit := _Fit.training_on(loader)) is None:
+        return True
+    if loaded and (resumed := fit.resume(loaded, cursor.position.epoch + cursor.trainer_ahead)):
+        cursor.go_to(loaded)
+        cursor.trainer_ahead, over = resumed
+        if over:
+            return False
+    fit.check(len(loader) - loader.step, len(loader.stream))
+    return True
+
+
 @dataclass(frozen=True)
-class Fit:
+class _Fit:
     """A `Trainer.fit` that asks for a first batch, and has counted `taken` in this epoch."""
 
     trainer: Any
@@ -26,8 +51,8 @@ class Fit:
 
     @classmethod
     def training_on(cls, loader: object) -> Self | None:
-        found = callers("lightning", "pytorch_lightning")
-        trainer, fetcher = found.get("Trainer"), found.get("_PrefetchDataFetcher")
+        found = callers(*_PACKAGES)
+        trainer, fetcher = found.get("Trainer"), found.get(FETCHER)
         if trainer is None or fetcher is None:
             return None
         ours = trainer.training and trainer.train_dataloader is loader
@@ -39,9 +64,9 @@ class Fit:
         None if the trainer does not go on from there. It gets ahead by counting an epoch as done
         when `max_steps` cuts it short, and by coming back to an epoch that has no batch left.
         """
-        if self.trainer.ckpt_path is None or (loaded.step and not self.taken):
+        if self.trainer.ckpt_path is None or not (loaded.is_at_start or self.taken):
             return None
-        over = bool(self.taken) and not loaded.step
+        over = bool(self.taken) and loaded.is_at_start
         if over and epoch >= loaded.epoch and self.trainer.max_steps == -1:
             warnings.warn(
                 f"Lightning resumes at batch {self.taken} of epoch {epoch}, but the checkpoint was "

@@ -20,6 +20,7 @@ from tests.stream.training.batches import (
 from trajfeed.shards import Dataset, UsageError, write
 from trajfeed.shards.synthetic import taxi_trips
 from trajfeed.stream import Distort, StreamLoader, TrajectoryStream
+from trajfeed.stream.delivery.workers import Workers
 
 pytestmark = pytest.mark.filterwarnings("error:Epoch", "ignore:This DataLoader will create")
 
@@ -46,11 +47,17 @@ def test_the_loaders_workers_change_no_batch(trips, epochs, options):
     assert [records(loader) for _ in epochs] == epochs
 
 
-def test_batches_that_travel_in_groups_keep_their_order(trips):
+def test_batches_that_travel_in_groups_keep_their_order(trips, monkeypatch):
+    def noting(self, given, **options):
+        requests.extend(given)
+        return answers(self, requests, **options)
+
+    requests, answers = [], Workers.answers
+    monkeypatch.setattr(Workers, "answers", noting)
     stream = noisy_stream(trips, batch_size=3, window_points=10**6)
     loader = StreamLoader(stream, num_workers=2)
     assert records(loader) == records(stream)
-    assert loader._workers._tickets.size > 1
+    assert 1 < len(requests) < len(stream) / 2
 
 
 @pytest.mark.parametrize(
