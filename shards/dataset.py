@@ -2,18 +2,21 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex, cast, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
 
 import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.catalog.bounds import Bounds
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.errors import UsageError
+from trajfeed.shards.errors import UnknownIdError, UsageError
+from trajfeed.shards.extras import import_extra
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
+from trajfeed.shards.plotting.preview import as_html
+from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.reading.blocks import StoredBlocks
 from trajfeed.shards.reading.opening import choose_columns as choose_columns
 from trajfeed.shards.reading.opening import choose_split, open_split, read_batches, read_tables
@@ -24,6 +27,7 @@ from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.cache import DEFAULT_SIZE, Cache
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.storage.retry import Retry
+from trajfeed.shards.units import whole_number
 from trajfeed.shards.views import groups, places, shares, summaries
 from trajfeed.shards.views.filtering import filter_samples
 from trajfeed.shards.views.joining import join
@@ -31,6 +35,9 @@ from trajfeed.shards.views.saving import save_view
 from trajfeed.shards.views.scan import Scanner
 from trajfeed.shards.views.sliding import sliding
 from trajfeed.shards.writing.hold import hold
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Dataset:
@@ -328,7 +335,8 @@ class Dataset:
 
         Args:
             table: A data frame, an Arrow table, a dict of columns, or the path or URL of a CSV,
-                Parquet, Arrow or JSON file. It has at most one row for each key.
+                Parquet, Arrow or JSON file. It has at most one row for each key. A column
+                of equally long lists, or a 2-D array, becomes a vector for each trajectory.
             on: The key: a trajectory column that `table` also has, or "index".
             missing: For a trajectory whose key the table lacks: "error", "drop" or "null".
             right_on: The key's name in `table`, if it is not `on`.
@@ -382,6 +390,108 @@ class Dataset:
             10
         """
         save_view(self._scanner, self.split or "train", url, overwrite, storage_options)
+
+    def find(self, id: object) -> Trajectory | LocSeq:
+        """The first trajectory that has this id. This scans the ids; `filter(ids=)` finds many.
+
+        Args:
+            id: Text, or a number that stands for its digits.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, Trajectory
+            >>> Dataset.from_items([Trajectory([(8.5, 47.4)], id=n) for n in range(9)]).find(7)
+            Trajectory(1 point, id='7')
+        """
+        if not len(found := self.filter(ids=[id])):
+            example = f" Its ids are such as {self[0].id!r}." if len(self) else ""
+            raise UnknownIdError(f"No trajectory of this dataset has the id {id!r}.{example}")
+        return found[0]
+
+    def to_arrow(self, *, points: bool = False) -> pa.Table:
+        """All rows as one Arrow table, in stored types. More than fits in memory is refused.
+
+        Args:
+            points: A point a row, with `trajectory` numbering the trajectories. By default a row
+                is a trajectory, and each point column holds lists.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> Dataset.from_items(synthetic.taxi_trips(10)).to_arrow().column_names
+            ['id', 'entity_id', 'lon', 'lat', 'time']
+        """
+        from trajfeed.shards.exporting.frames import to_arrow
+
+        return to_arrow(self._blocks, self._columns, points)
+
+    def to_pandas(self, *, points: bool = False) -> Any:
+        """All rows as a pandas `DataFrame`, which `build` takes back with no flags.
+
+        Args:
+            points: A point a row, with `trajectory` numbering the trajectories. By default a row
+                is a trajectory, and each point column holds arrays.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(10))
+            >>> len(trips.to_pandas()), len(trips.to_pandas(points=True)) == trips.num_points
+            (10, True)
+        """
+        from trajfeed.shards.exporting.frames import to_pandas
+
+        return to_pandas(self._blocks, self._columns, points)
+
+    def to_geopandas(self, *, points: bool = False) -> Any:
+        """All rows as a `GeoDataFrame`: in EPSG:4326, or with no CRS for planar data.
+
+        Args:
+            points: A `Point` a row. By default a row is a trajectory, as a `LineString`, or as a
+                `Point` if it has only one.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> lines = Dataset.from_items(synthetic.taxi_trips(10)).to_geopandas()
+            >>> lines.crs.to_epsg(), set(lines.geom_type)
+            (4326, {'LineString'})
+        """
+        from trajfeed.shards.exporting.frames import to_geopandas
+
+        return to_geopandas(self._blocks, self._columns, points)
+
+    def plot(
+        self,
+        transform: Any = None,
+        *,
+        seed: int = 0,
+        max_points: int = 20_000_000,
+        progress: Progress = silent,
+    ) -> "Figure":
+        """A matplotlib figure of the map, the lengths and a few trajectories.
+
+        Distant places get a panel each.
+
+        Args:
+            transform: A transform or a list of them. The few are drawn before and after it.
+            seed: Chooses the few, and their noise.
+            max_points: Read only about this many, from all over the dataset.
+            progress: Called as `progress(stage, done, total)`.
+
+        Example:
+            >>> from trajfeed.shards import Dataset, synthetic
+            >>> from trajfeed.stream import Downsample
+            >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
+            >>> trips.plot(Downsample(0.5)).savefig("trips.png")
+        """
+        import_extra("matplotlib", "plot()", "plot")
+        from trajfeed.shards.plotting.examples import as_steps
+        from trajfeed.shards.plotting.figure import draw
+        from trajfeed.shards.plotting.overview import survey
+
+        steps, most = as_steps(transform), whole_number("max_points", max_points)
+        name = f"{self.url.rpartition('/')[2]}, {self.split}" if self.url else ""
+        return draw(survey(self._blocks, self._columns, most, seed, progress), name, steps)
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self), self._blocks, self._columns)
 
     @property
     def _scanner(self) -> Scanner:

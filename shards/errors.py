@@ -33,6 +33,20 @@ class NoSuchRowError(UsageError, IndexError):
     """A row number past the end of the data."""
 
 
+class UnknownIdError(UsageError, KeyError):
+    """An id that no trajectory has."""
+
+    __str__ = Exception.__str__
+
+
+class MissingExtraError(UsageError, ImportError):
+    """An optional library that is not installed."""
+
+
+class TooLargeError(UsageError, MemoryError):
+    """More data than fits in memory, refused before it is read."""
+
+
 class MissingColumnError(UsageError, KeyError):
     """A column that the data does not have."""
 

@@ -4,24 +4,18 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from trajfeed.shards.plotting.preview import show_time as show_time
 from trajfeed.shards.progress import ProgressLines
 
 
 def printable(value: object) -> str:
     """`value` as text, with control characters spelled out so that they cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
-
-
-def show_time(microseconds: float) -> str:
-    """A stored time as UTC text, to the second; nothing for a missing one."""
-    text = str(np.datetime64(int(microseconds), "us").astype("datetime64[s]"))
-    return "" if text == "NaT" else text.replace("T", " ")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

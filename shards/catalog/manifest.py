@@ -93,7 +93,7 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        return 2 if self.is_view or any(getattr(c, "width", 0) for c in self.columns) else 1
+        return 2 if self.is_view or any(c.width for c in self.columns) else 1
 
     def encode(self) -> bytes:
         """JSON whose `checksum` is that of these very bytes, with its own digits as zeros."""
@@ -104,8 +104,8 @@ class Manifest:
         }
         for name, parts in (("width", fields["columns"]), ("view", fields["splits"].values())):
             for part in parts:  # format 1 has neither field
-                if not part.get(name):
-                    part.pop(name, None)
+                if not part[name]:
+                    del part[name]
         text = json.dumps(fields, indent=1, allow_nan=False).encode() + b"\n"
         return text.replace(_BLANK, checksum(text).encode(), 1)
 
@@ -156,7 +156,7 @@ def _column(name: str, kind: Any, type: str, nulls: bool, width: int = 0, **_: A
         raise DataError(f"column {name!r} cannot be a {kind} column of type {type}")
     if _count(width, _WIDEST) and (name in WELL_KNOWN or type in ("string", "timestamp", "bool")):
         raise DataError(f"column {name!r} cannot hold vectors of type {type}")
-    return ColumnSpec(name, kind, type, _typed(nulls, bool), *[width] * (width > 0))
+    return ColumnSpec(name, kind, type, _typed(nulls, bool), width)
 
 
 def _split(fields: dict[str, Any], roots: set[str | None]) -> Split:

@@ -1,4 +1,4 @@
-"""`export`: a dataset to one CSV, Parquet or GeoJSON file."""
+"""`export`: a dataset to one CSV, Parquet, GeoParquet or GeoJSON file."""
 
 import os
 import tempfile
@@ -42,23 +42,38 @@ def export(
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress = silent,
 ) -> int:
-    """Write the dataset at `url` to the file `output`, and return the number of trajectories.
+    """Write a dataset or a view to one file, and return the number of trajectories.
 
-    `format` is "csv" (a point a row), "parquet" (a trajectory a row) or "geojson", by default as
-    the suffix says; a further `.gz` or `.zst` compresses text. Without `split`, all splits are
-    written, with a `split` column unless "train" is the only one. The file appears only when whole.
+    The file appears only when it is whole.
+
+    Args:
+        url: A `Dataset`, or the URL of one.
+        output: The file. A further `.gz` or `.zst` in its name compresses text.
+        split: By default all, with a `split` column unless "train" is the only one.
+        version: By default the latest.
+        format: "csv" has a point a row; "parquet", "geoparquet" and "geojson" a trajectory a row.
+            By default it is the suffix of `output`.
+        overwrite: Replace `output` if it exists.
+        storage_options: Passed to fsspec.
+        progress: Called as `progress(stage, done, total)`.
+
+    Example:
+        >>> from trajfeed.shards import Dataset, export, synthetic
+        >>> export(Dataset.from_items(synthetic.taxi_trips(100))[:10], "ten.geojson")
+        10
     """
-    from trajfeed.shards.exporting.writers import WRITERS, unused_name
+    from trajfeed.shards.exporting.shapes import unused_name
+    from trajfeed.shards.exporting.writers import WRITERS
 
     target = Location(output, storage_options)
     suffixes = target.name.lower().rpartition("/")[2].split(".")
     compression = _COMPRESSIONS.get(suffixes.pop()) if suffixes[-1] in _COMPRESSIONS else None
     suffix = suffixes[-1] if suffixes else ""
     format = format or _SUFFIXES.get(suffix, suffix)
-    if format not in WRITERS or (compression and format == "parquet"):
+    if format not in WRITERS or (compression and format.endswith("parquet")):
         raise UsageError(
             f"Cannot tell what to write to {target.name}. End its name with .csv, .parquet or "
-            f".geojson, or pass --format {', '.join(WRITERS)}."
+            f".geojson (or .geoparquet), or pass --format {', '.join(WRITERS)}."
         )
     if (entries := target.list()) and not (overwrite and "" in entries):
         raise ConflictError(f"{target.name} already exists. Pass --overwrite to replace a file.")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -14,29 +13,30 @@ import pyarrow.parquet as pq
 from trajfeed.shards.catalog.names import EXPORT_MARK
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.exporting.cells import FORMULA, PLAIN_NUMBER, as_text_cell
-from trajfeed.shards.model.columns import wrap_numbers
+from trajfeed.shards.exporting.shapes import as_geoparquet, by_point, unused_name
 
 Writer = Callable[[Iterable[pa.Table], pa.NativeFile, str], None]
 """Takes the tables, the open file, and the name of the column that holds the split, if any."""
 
 
 def write_csv(tables: Iterable[pa.Table], file: pa.NativeFile, split_column: str) -> None:
-    """A point a row. `trajectory` numbers the trajectories, whose ids may repeat or be missing."""
+    """A point a row. A vector gets a column for each of its numbers."""
     done = 0
     for table in tables:
-        lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
-        owners = pc.list_parent_indices(table[lists[0]].combine_chunks())
-        numbers = wrap_numbers(np.arange(done, done + len(table))).take(owners)
-        columns = {unused_name("trajectory", table.column_names): numbers}
-        for name in table.column_names:
-            if name not in lists:
-                columns[name] = _for_csv(table[name].combine_chunks()).take(owners)
-        columns |= {name: _for_csv(table[name].combine_chunks().flatten()) for name in lists}
+        points = by_point(table, done, _for_csv)
+        names, columns = [], []
+        for name, values in zip(points.column_names, points.columns, strict=True):
+            if pa.types.is_fixed_size_list(values.type):
+                places = range(values.type.list_size)
+                names += [unused_name(f"{name}_{i}", points.column_names) for i in places]
+                columns += [pc.list_element(values, i) for i in places]
+            else:
+                names.append(name)
+                columns.append(values)
         if not done:
-            file.write((",".join(map(_header_cell, columns)) + "\n").encode())
-        pyarrow.csv.write_csv(
-            pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False)
-        )
+            file.write((",".join(map(_header_cell, names)) + "\n").encode())
+        options = pyarrow.csv.WriteOptions(include_header=False)
+        pyarrow.csv.write_csv(pa.table(columns, names), file, options)
         done += len(table)
 
 
@@ -45,11 +45,17 @@ def write_parquet(tables: Iterable[pa.Table], file: pa.NativeFile, split_column:
     writer = None
     for table in tables:
         if writer is None:
-            schema = table.schema.with_metadata({EXPORT_MARK: split_column})
+            marks = {**(table.schema.metadata or {}), EXPORT_MARK: split_column}
+            schema = table.schema.with_metadata(marks)
             writer = pq.ParquetWriter(file, schema, compression="zstd")
         writer.write_table(table)
     if writer:
         writer.close()
+
+
+def write_geoparquet(tables: Iterable[pa.Table], file: pa.NativeFile, split_column: str) -> None:
+    """The same, with a line in place of the coordinates."""
+    write_parquet(map(as_geoparquet, tables), file, split_column)
 
 
 def write_geojson(tables: Iterable[pa.Table], file: pa.NativeFile, split_column: str) -> None:
@@ -60,7 +66,7 @@ def write_geojson(tables: Iterable[pa.Table], file: pa.NativeFile, split_column:
         if not {"lon", "lat"} <= set(table.column_names):
             raise UsageError(
                 "GeoJSON holds longitudes and latitudes, and this dataset has none. Export it as "
-                "CSV or Parquet."
+                "CSV, Parquet or GeoParquet."
             )
         columns = {name: _for_json(table[name].combine_chunks()) for name in table.column_names}
         for values in zip(*columns.values(), strict=True):
@@ -76,13 +82,12 @@ def write_geojson(tables: Iterable[pa.Table], file: pa.NativeFile, split_column:
     file.write(b"\n]}\n")
 
 
-WRITERS: dict[str, Writer] = {"csv": write_csv, "parquet": write_parquet, "geojson": write_geojson}
-
-
-def unused_name(name: str, taken: list[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
+WRITERS: dict[str, Writer] = {
+    "csv": write_csv,
+    "parquet": write_parquet,
+    "geoparquet": write_geoparquet,
+    "geojson": write_geojson,
+}
 
 
 def _iso(times: pa.Array) -> pa.Array:
@@ -112,6 +117,11 @@ def _for_json(values: pa.Array) -> list[Any]:
     if pa.types.is_list(values.type):
         items, offsets = _for_json(values.flatten()), values.offsets.to_pylist()
         return [items[a - offsets[0] : b - offsets[0]] for a, b in pairwise(offsets)]
+    if pa.types.is_fixed_size_list(values.type):
+        size = values.type.list_size
+        numbers = _for_json(values.values[values.offset * size :][: len(values) * size])
+        known = values.is_valid().to_pylist()
+        return [numbers[i * size : (i + 1) * size] if ok else None for i, ok in enumerate(known)]
     if pa.types.is_timestamp(values.type):
         values = _iso(values)
     elif pa.types.is_floating(values.type):

@@ -1,6 +1,5 @@
-"""One pass over a dataset, keeping only what a picture of it needs."""
+"""Two passes over a dataset, keeping only what a picture of it needs."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,90 +13,102 @@ from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import key_of, permutation
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
+from trajfeed.shards.plotting.places import Frame, choose_frames
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.reading.opening import choose_columns, read_batches
 from trajfeed.shards.reading.samples import Source
+from trajfeed.shards.storage.counters import Counters
 
-_EXAMPLES, _BLOCKS_TO_FRAME = 4, 8
+_EXAMPLES = 4
+_POINTS_TO_FRAME = 300_000
+_MOST_POINTS_AS_LINES = 100_000
+
+
+@dataclass
+class Panel:
+    """`density` counts the points in each pixel of the `frame`, and is indexed [y, x]."""
+
+    frame: Frame
+    density: Array
 
 
 @dataclass
 class Overview:
-    """`position` names the columns shown. `density` is indexed [y, x] and spans `extent`."""
+    """`position` names the columns shown. `points` were read; if few, all are kept, as `lines`."""
 
     source: Source
     position: tuple[str, ...]
     examples: TrajectoryBatch
     lengths: Counter[int] = field(default_factory=Counter)
     visits: Counter[str] = field(default_factory=Counter)
-    density: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    extent: tuple[float, float, float, float] = (0, 1, 0, 1)
+    panels: list[Panel] = field(default_factory=list)
+    lines: TrajectoryBatch | None = None
     points: int = 0
+    outside: int = 0
 
 
 def survey(
     source: Source, columns: Sequence[ColumnSpec], max_points: int, seed: int, progress: Progress
 ) -> Overview:
-    """Reads blocks in stored order, which is shuffled by default, until `max_points` are seen."""
-    if not len(source.table):
+    """Reads about `max_points`, in blocks from all over the dataset: it may not be shuffled."""
+    if not len(table := source.table):
         raise UsageError("This view has no trajectories, so there is nothing to draw.")
-    position = position_columns([column.name for column in columns])
-    total = min(int(source.table.points.sum()), max_points)
-    batches = _up_to(read_batches(source, choose_columns(columns, position)), max_points)
-    first = join_batches(list(itertools.islice(batches, _BLOCKS_TO_FRAME)))
-    overview = Overview(source, position, _typical(first, seed))
-    if len(position) == 2:
-        overview.extent = _frame(first[position[0]], first[position[1]], position[0] == "lon")
-        pixels = int(np.clip(np.sqrt(total), 80, 450))
-        overview.density = np.zeros((pixels, pixels))
-    for batch in itertools.chain([first], batches):
+    count = min(len(table), -(-max_points * len(table) // int(table.points.sum())))
+    blocks = np.linspace(0, len(table) - 1, count).round().astype(int).tolist()
+    total, position = int(table.points[blocks].sum()), position_columns([c.name for c in columns])
+
+    def batches(stage: str) -> Iterator[TrajectoryBatch]:
+        done = 0
+        for batch in read_batches(source, choose_columns(columns, position), blocks):
+            yield batch
+            progress(stage, done := done + batch.num_points, total)
+
+    overview = Overview(source, position, _examples(source, columns, seed), points=total)
+    step, sample = -(-total // _POINTS_TO_FRAME), []
+    for batch in batches("Reading"):
         overview.lengths.update(batch.lengths.tolist())
         if len(position) == 2:
-            _add_points(overview, batch[position[0]], batch[position[1]])
+            sample.append(np.stack([batch[name][::step] for name in position]))
         elif position:
             overview.visits.update(batch["loc"].tolist())
-        overview.points += batch.num_points
-        progress("Reading", overview.points, total)
+    if len(position) != 2:
+        return overview
+    x, y = np.concatenate(sample, axis=1)
+    for frame in choose_frames(x, y, position[0] == "lon"):
+        size = int(np.clip(np.sqrt(step * frame.holds(x, y).sum()) / 1.5, 80, 450))
+        overview.panels.append(Panel(frame, np.zeros((size, size))))
+    kept = []
+    for batch in batches("Drawing"):
+        _add_points(overview, batch[position[0]], batch[position[1]])
+        kept += [batch] * (total <= _MOST_POINTS_AS_LINES)
+    overview.lines = join_batches(kept) if kept else None
     return overview
 
 
-def _up_to(batches: Iterator[TrajectoryBatch], points: int) -> Iterator[TrajectoryBatch]:
-    for batch in batches:
-        yield batch
-        if (points := points - batch.num_points) <= 0:
-            return
-
-
-def _typical(batch: TrajectoryBatch, seed: int) -> TrajectoryBatch:
-    """A few rows at random, of 15 to 25 points if there are any: those show perturbation best."""
-    rows = permutation(key_of(seed), len(batch))
-    lengths = batch.lengths[rows]
-    unsuited = np.maximum(np.maximum(15 / lengths, lengths / 25), 1)
-    return batch.take(rows[np.argsort(unsuited, kind="stable")[:_EXAMPLES]]).with_keys(seed)
-
-
-def _frame(x: Array, y: Array, degrees: bool) -> tuple[float, float, float, float]:
-    """A box that looks square and holds nearly all points: a stray one must not shrink the map."""
-    known = np.isfinite(x) & np.isfinite(y)
-    if not known.any():
-        return 0, 1, 0, 1
-    shares = (0.002, 0.998)
-    xs, ys = np.quantile(x[known], shares), np.quantile(y[known], shares)
-    if degrees:  # data about the 180th meridian is narrower when counted from 0 to 360
-        xs = min(xs, np.quantile(x[known] % 360, shares), key=lambda pair: round(np.ptp(pair), 6))
-    squeeze = max(np.cos(np.radians(ys.mean())), 0.1) if degrees else 1.0
-    half = 0.55 * max(np.ptp(xs) * squeeze, np.ptp(ys)) or (0.01 if degrees else 1.0)
-    if not degrees:
-        return xs.mean() - half, xs.mean() + half, ys.mean() - half, ys.mean() + half
-    wide = min(half / squeeze, 180)
-    return xs.mean() - wide, xs.mean() + wide, max(ys.mean() - half, -90), min(ys.mean() + half, 90)
+def _examples(source: Source, columns: Sequence[ColumnSpec], seed: int) -> TrajectoryBatch:
+    """A few rows at random, with every column. Those of 15 to 25 points that move show most."""
+    found: list[TrajectoryBatch] = []
+    for block in permutation(key_of(seed), len(source.table))[:_EXAMPLES].tolist():
+        if sum(map(len, found)) < _EXAMPLES:
+            samples = source.samples(block, columns, Counters())
+            rows = permutation(key_of(seed), len(samples))
+            lengths = samples.lengths[rows]
+            unsuited = np.maximum(np.maximum(15 / lengths, lengths / 25), 1)
+            found.append(samples.gather(rows[np.argsort(unsuited, kind="stable")[: 8 * _EXAMPLES]]))
+    batch = join_batches(found)
+    rows = np.arange(len(batch))
+    if len(names := position_columns(batch.point_columns)) == 2:
+        starts, ends = batch.offsets[:-1], batch.offsets[1:] - 1
+        reach = np.nan_to_num(np.hypot(*(batch[n][ends] - batch[n][starts] for n in names)))
+        rows = np.argsort(reach < np.quantile(reach, 0.75), kind="stable")
+    return batch.take(rows[:_EXAMPLES]).with_keys(seed)
 
 
 def _add_points(overview: Overview, x: Array, y: Array) -> None:
-    left, right, bottom, top = overview.extent
-    size = len(overview.density)
-    across = (x - left) % 360 if overview.position[0] == "lon" else x - left
-    across, up = across / (right - left), (y - bottom) / (top - bottom)
-    shown = (across >= 0) & (across <= 1) & (up >= 0) & (up <= 1)
-    row, column = (np.minimum(share[shown] * size, size - 1).astype(int) for share in (up, across))
-    overview.density += np.bincount(row * size + column, minlength=size * size).reshape(size, size)
+    shown = np.zeros(len(x), np.bool_)
+    for panel in overview.panels:
+        size = len(panel.density)
+        counts = np.bincount(panel.frame.pixels(x, y, size), minlength=size * size)
+        panel.density += counts.reshape(size, size)
+        shown |= panel.frame.holds(x, y)
+    overview.outside += int((~shown).sum())

@@ -35,9 +35,11 @@ def open_split(
     return ViewBlocks(base, table, view.joined, location.describe(view.table))
 
 
-def read_batches(source: Source, columns: Sequence[ColumnSpec]) -> Iterator[TrajectoryBatch]:
+def read_batches(
+    source: Source, columns: Sequence[ColumnSpec], blocks: Sequence[int] | None = None
+) -> Iterator[TrajectoryBatch]:
     """All samples in order, a block at a time, or less where samples overlap."""
-    blocks = range(len(source.table))
+    blocks = range(len(source.table)) if blocks is None else blocks
     if not isinstance(source, ViewBlocks) or not (sliding := source.table.sliding):
         return read_ahead(lambda n: source.read(n, columns, Counters()), blocks, source.width)
     found = read_ahead(lambda n: source.samples(n, columns, Counters()), blocks, source.width)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trajfeed.shards.memory import check_fits
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.convert import join_batches, table_to_batch
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.schema import TYPES, ColumnSpec
 from trajfeed.shards.reading.blocks import HeldBlocks, StoredBlocks
 from trajfeed.shards.reading.opening import empty_table, read_batches
 from trajfeed.shards.reading.samples import Source
@@ -19,9 +20,22 @@ def load_source(source: Source, columns: Sequence[ColumnSpec]) -> Source:
     """The same samples in the same blocks, in memory: `source` itself if they are already."""
     if not isinstance(base_of(source), StoredBlocks) or not len(source.table):
         return source
+    points = int(source.table.held_points.sum())
+    rows = min(int(source.table.first[-1]), points // max(getattr(source.table, "sliding", 0), 1))
+    check_fits(2 * bytes_of(columns, rows, points), "load()")  # twice, while blocks are joined
     if isinstance(source, ViewBlocks):
         return source.loaded(columns)
     return HeldBlocks(join_batches(list(read_batches(source, columns))), source.table)
+
+
+def bytes_of(columns: Sequence[ColumnSpec], rows: int, points: int) -> int:
+    """About what so many `rows` and `points` take in memory, if their texts are short."""
+
+    def size(column: ColumnSpec) -> int:
+        each = 12 if column.type == "string" else max(1, TYPES[column.type].bit_width // 8)
+        return int(each * max(column.width, 1))
+
+    return 8 * rows + sum(size(c) * (points if c.kind == "point" else rows) for c in columns)
 
 
 def take_rows(source: Source, columns: Sequence[ColumnSpec], places: Ints) -> TrajectoryBatch:

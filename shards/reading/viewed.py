@@ -53,9 +53,8 @@ class LoadedRows:
     def places(self, block: int, rows: Ints) -> Ints:
         """Where these rows of the stored block are, in what `read` gives."""
         first = self.table.first[block]
-        return np.searchsorted(self.rows.index, first + rows) - int(
-            self.rows.index.searchsorted(first)
-        )
+        places: Ints = self.rows.index.searchsorted(first + rows)
+        return places - int(self.rows.index.searchsorted(first))
 
 
 Base = StoredBlocks | HeldBlocks | LoadedRows

@@ -53,7 +53,7 @@ def describe(
         **{name: sum(split[name] for split in splits.values()) for name in totals},
         "columns": [
             {"name": c.name, "kind": c.kind, "type": c.type}
-            | ({"width": vars(c)["width"]} if getattr(c, "width", 0) else {})
+            | ({"width": c.width} if c.width else {})
             for c in manifest.columns
         ],
         "bounds": {name: list(span) for name, span in bounds.items()},

@@ -10,7 +10,8 @@ import pyarrow as pa
 from trajfeed.shards.catalog.view_table import SCHEMA, Picks, to_ipc
 from trajfeed.shards.errors import DataError, MissingColumnError, UsageError
 from trajfeed.shards.model.columns import Ints, plain, view_numbers, wrap_numbers
-from trajfeed.shards.model.schema import ColumnSpec, conform, specs_of
+from trajfeed.shards.model.schema import WELL_KNOWN, ColumnSpec, conform, specs_of
+from trajfeed.shards.model.vectors import as_vectors, is_list
 from trajfeed.shards.reading.picked import PickedBlock
 from trajfeed.shards.reading.viewed import ViewBlocks
 from trajfeed.shards.storage.checksum import checksum
@@ -50,7 +51,7 @@ def join(
         if not len(kept):
             return _ENTRIES.empty_table()
         own, rows = block.picks.take(kept), pa.array(places[kept], mask=places[kept] < 0)
-        new = {name: added[name].chunk(0).take(rows) for name in added.column_names}
+        new = {name: _take(name, added[name].chunk(0), rows) for name in added.column_names}
         picks = Picks(own.rows, own.starts, {**own.joined, **new})
         row = entry(block.number, picks, block.row_lengths[kept], block.sliding)
         row["with_nulls"] = [name for name, values in new.items() if values.null_count]
@@ -64,6 +65,11 @@ def join(
         for c in specs_of(added.schema)
     ]
     return data.view(pieces, joined=added.column_names), (*data.columns, *columns)
+
+
+def _take(name: str, values: pa.Array, rows: pa.Array) -> pa.Array:
+    taken = values.take(rows)
+    return as_vectors(name, taken) if is_list(taken.type) else taken  # a vector is never null
 
 
 class _Lookup:
@@ -123,16 +129,18 @@ def _added(table: pa.Table, data: Scanner, on: str) -> pa.Table:
     table = table.drop_columns([on])
     if not table.num_columns:
         raise UsageError(f"The table has only {on!r}. To keep its rows, use filter(ids=…).")
+    if points := [n for n in table.column_names if WELL_KNOWN.get(n, [""])[0] == "point"]:
+        raise DataError(
+            f"The name {points[0]!r} is reserved for a point column, and join adds trajectory "
+            "columns. Rename the table's."
+        )
     if taken := [name for name in table.column_names if name in data.names]:
         raise UsageError(
             f"The dataset already has {', '.join(map(repr, taken))}. Rename the table's."
         )
     stand_in = "\0points"  # conform wants a point column
     lists = pa.ListArray.from_arrays(np.zeros(len(table) + 1, np.int32), pa.array([], pa.int8()))
-    for field in table.schema:
-        if isinstance(field.type, pa.ListType | pa.LargeListType):
-            raise DataError(
-                f"The table's {field.name!r} holds lists, but join adds one value for each "
-                "trajectory. Drop it, or give each of its numbers a column."
-            )
+    for place, name in enumerate(table.column_names):
+        if is_list(table[name].type):
+            table = table.set_column(place, name, as_vectors(name, table[name].combine_chunks()))
     return conform(table.append_column(stand_in, lists)).drop_columns([stand_in]).combine_chunks()

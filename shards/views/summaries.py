@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.catalog.bounds import Bounds, join_bounds
+from trajfeed.shards.memory import check_fits
 from trajfeed.shards.model.columns import NO_TIME, Ints, from_arrow, wrap_numbers
 from trajfeed.shards.model.schema import COORDINATES
 from trajfeed.shards.reading.picked import PickedBlock
@@ -11,6 +12,7 @@ from trajfeed.shards.views.scan import Scanner
 
 
 def lengths(data: Scanner) -> Ints:
+    check_fits(8 * int(data.source.table.first[-1]), "lengths")
     found = np.full(data.source.table.first[-1], data.sliding)
     if not data.sliding:
         done = 0

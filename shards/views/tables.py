@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError, UsageError
+from trajfeed.shards.model.columns import wrap_numbers
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.storage.address import Url
 
@@ -32,8 +34,13 @@ def _convert(table: Any, key: ColumnSpec) -> pa.Table:
             return pa.Table.from_pandas(frame, preserve_index=keyed).replace_schema_metadata()
         if isinstance(table, list):
             return pa.Table.from_pylist(table)
-        if isinstance(table, Mapping) or hasattr(table, "__arrow_c_stream__"):
-            return pa.table(dict(table) if isinstance(table, Mapping) else table)
+        if isinstance(table, Mapping):
+            arrays = {
+                n: v.detach().cpu().numpy() if hasattr(v, "detach") else v for n, v in table.items()
+            }
+            return pa.table({n: wrap_numbers(v) if _is_matrix(v) else v for n, v in arrays.items()})
+        if hasattr(table, "__arrow_c_stream__"):
+            return pa.table(table)
     except (pa.ArrowException, AttributeError, OverflowError, TypeError, ValueError) as error:
         raise DataError(
             f"The table needs columns of equal length, each with values of one kind: {error}"
@@ -41,6 +48,10 @@ def _convert(table: Any, key: ColumnSpec) -> pa.Table:
     raise UsageError(
         f"join takes a file, a data frame or a dict of columns, not {type(table).__name__}."
     )
+
+
+def _is_matrix(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim == 2
 
 
 def _read(url: Url, key: ColumnSpec, storage_options: Any) -> pa.Table:

@@ -16,7 +16,7 @@ from trajfeed.shards.reading.picked import PickedBlock
 def trajectory_column(columns: Sequence[ColumnSpec], name: object, user: str) -> ColumnSpec:
     """The column `name`, which must have one value for each trajectory."""
     for column in columns:
-        if column.name == name and column.kind == "trajectory" and not getattr(column, "width", 0):
+        if column.name == name and column.kind == "trajectory" and not column.width:
             return column
         if column.name == name:
             raise UsageError(f"{user} needs one value for each trajectory, but {name!r} has many.")

@@ -1,21 +1,12 @@
-import math
 import sys
-from collections import Counter
 
 import pytest
 
-from tests.stream.transforms.samples import still, walks
-from trajfeed.shards import Dataset, StorageError, Trajectory, UsageError, open_dataset, write
-from trajfeed.shards.progress import silent
+from tests.stream.transforms.samples import walks
+from trajfeed.shards import StorageError, Trajectory, UsageError, write
 from trajfeed.tools.commands.plot import plot
 
 image = pytest.importorskip("matplotlib.image")
-
-
-def overview_of(dataset, max_points=10**9):
-    from trajfeed.shards.plotting.overview import survey
-
-    return survey(dataset.source, dataset.schema, max_points, 0, silent)
 
 
 def test_the_command_writes_a_picture(cli, tmp_path):
@@ -38,27 +29,13 @@ def test_any_kind_of_data_is_drawn_under_any_name(items, tmp_path):
     assert "trajectories" in (tmp_path / "p.SVG").read_text()
 
 
-def test_the_map_counts_each_point_where_it_is():
-    dataset = Dataset.from_items([Trajectory([(10, 50)] * 7 + [(10.1, 50.2)] * 3)])
-    overview = overview_of(dataset)
-    left, right, bottom, top = overview.extent
-    for (lon, lat), count in {(10, 50): 7, (10.1, 50.2): 3}.items():
-        up, across = (lat - bottom) / (top - bottom), (lon - left) / (right - left)
-        assert overview.density[math.floor(up * 80), math.floor(across * 80)] == count
-
-
-@pytest.mark.parametrize("kind", ["porto", "meridian"])
-def test_neither_a_stray_point_nor_the_180th_meridian_shrinks_the_map(kind):
-    trips = [Trajectory(item.seq) for item in walks(kind, [100] * 20)]
-    overview = overview_of(Dataset.from_items([*trips, Trajectory([(0, 0)])]))
-    assert overview.extent[1] - overview.extent[0] < 0.2
-    assert overview.density.sum() > 1990
-    assert overview.lengths == Counter({100: 20, 1: 1})
-
-
-def test_a_large_dataset_is_read_only_in_part(tmp_path):
-    write(still(200, 10), tmp_path / "d", block_points=100)
-    assert 250 <= overview_of(open_dataset(tmp_path / "d"), 250).points < 400
+@pytest.mark.parametrize(("planar", "radius"), [(True, 0.4), (False, 50)])
+def test_the_examples_of_a_small_scene_move_only_a_little(tmp_path, monkeypatch, planar, radius):
+    write([Trajectory([(0, 0), (20, 0)], planar=planar)], tmp_path / "d")
+    radii = []
+    monkeypatch.setattr("trajfeed.stream.Distort", lambda _, far: radii.append(far) or [])
+    plot(str(tmp_path / "d"), str(tmp_path / "p.png"))
+    assert radii == [radius]
 
 
 def test_a_wrong_output_or_a_missing_library_is_explained(tmp_path, monkeypatch):

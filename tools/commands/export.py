@@ -12,19 +12,22 @@ def export(
     url: options.Url,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", metavar="FILE", help="A .csv, .parquet or .geojson file."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .csv, .parquet, .geoparquet or .geojson file."
+        ),
     ],
     split: Annotated[
         str | None, typer.Option(help="Only this split. Default: all, with a split column.")
     ] = None,
     version: options.Version = None,
     format: Annotated[
-        str | None, typer.Option(metavar="csv|parquet|geojson", help="Default: by FILE's suffix.")
+        str | None,
+        typer.Option(metavar="csv|parquet|geoparquet|geojson", help="Default: by FILE's suffix."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
     storage_option: options.StorageOptions = None,
 ) -> None:
-    """Write a dataset back to CSV (a point a row), Parquet or GeoJSON."""
+    """Write a dataset back to CSV (a point a row), Parquet, GeoParquet or GeoJSON."""
     from trajfeed.shards.building.report import count
     from trajfeed.shards.exporting.export import export
     from trajfeed.shards.storage.address import Address

@@ -1,17 +1,20 @@
 """`trajfeed plot`."""
 
-import importlib.util
 import io
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
-from trajfeed.shards import TrajectoryBatch, UsageError, open_dataset
+from trajfeed.shards import UsageError, open_dataset
+from trajfeed.shards.extras import import_extra
+from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.tools.display import printable, show_progress
 from trajfeed.tools.new_file import Overwrite, new_file
 from trajfeed.tools.options import Split, StorageOptions, Url, Version, storage_options
 
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
+_METRES_A_DEGREE = 111_000
 
 
 def plot(
@@ -27,19 +30,21 @@ def plot(
         float, typer.Option(min=0, max=1, help="The share of points that the examples move.")
     ] = 0.4,
     radius: Annotated[
-        float, typer.Option(min=0, help="How far: metres, or the unit of planar data.")
-    ] = 50,
+        float | None,
+        typer.Option(
+            min=0, help="How far: metres, or planar units. Default: 50, or less in a small scene."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Chooses the examples and their noise.")] = 0,
     max_points: Annotated[
-        int, typer.Option(min=1, help="Stop reading after about this many points.")
+        int, typer.Option(min=1, help="Read only about this many points.")
     ] = 20_000_000,
     overwrite: Overwrite = False,
     version: Version = None,
     storage_option: StorageOptions = None,
 ) -> None:
-    """Draw a density map, the lengths, and a few trajectories before and after perturbation."""
-    if importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("Plots need matplotlib. Install it with: pip install matplotlib")
+    """Draw a map, the lengths, and a few trajectories before and after perturbation."""
+    import_extra("matplotlib", "trajfeed plot", "plot")
     options = storage_options(storage_option)
     target = new_file(output, options, overwrite)
     format = target.name.rpartition(".")[2].lower()
@@ -47,21 +52,20 @@ def plot(
         raise UsageError(f"{target.name} must end in one of: .{', .'.join(_FORMATS)}.")
     dataset = open_dataset(url, split, version=version, storage_options=options)
 
-    from trajfeed.shards.plotting.figure import draw
-    from trajfeed.shards.plotting.overview import survey
     from trajfeed.stream import Distort, Downsample
 
+    steps: list[Any] = [Downsample(downsample)]
+    if len(position_columns(dataset.point_columns)) == 2:
+        steps.append(Distort(distort, _radius(dataset.bounds) if radius is None else radius))
     with show_progress() as progress:
-        overview = survey(dataset.source, dataset.schema, max_points, seed, progress)
-    mapped = len(overview.position) == 2
-
-    def perturb(batch: TrajectoryBatch) -> TrajectoryBatch:
-        batch = Downsample(downsample)(batch)
-        return Distort(distort, radius)(batch) if mapped else batch
-
-    name = f"{str(dataset.url).rpartition('/')[2]}, {dataset.split}"
-    caption = f"Downsample({downsample:g})" + mapped * f", Distort({distort:g}, {radius:g})"
-    picture = io.BytesIO()
-    draw(overview, name, perturb, caption).savefig(picture, format=format, dpi=110)
+        figure = dataset.plot(steps, seed=seed, max_points=max_points, progress=progress)
+    figure.savefig(picture := io.BytesIO(), format=format, dpi=110)
     target.write("", picture.getvalue(), exclusive=not overwrite)
     print(printable(f"Saved {target.name}"))
+
+
+def _radius(bounds: Mapping[str, tuple[float, float]]) -> float:
+    """50 would scatter people in a square beyond recognition."""
+    names, unit = (("lon", "lat"), _METRES_A_DEGREE) if "lon" in bounds else (("x", "y"), 1)
+    size = unit * max((bounds[n][1] - bounds[n][0] for n in names if n in bounds), default=0)
+    return min(50, float(f"{size / 50:.1g}")) or 50

@@ -10,7 +10,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from trajfeed.shards import DataError, Dataset, Trajectory, TrajfeedError
+from trajfeed.shards import DataError, Dataset, Trajectory, TrajfeedError, open_dataset, write
 
 IDS = ["007", "7", "1372636858620000589"]
 LABELS = {"id": IDS[::-1], "mode": ["vélo", "bus", "car"], "fare": [1.5, 2.0, 3.25], "n": [1, 2, 3]}
@@ -87,7 +87,7 @@ def test_a_missing_label_is_null_as_in_stored_data(three):
         ({"id": ["7"], "k": [1]}, {}, "already has 'k'"),
         ({"id": ["7"], "time": [1]}, {}, "reserved"),
         ({"id": ["7"], "a": [{"b": 1}]}, {}, "cannot be stored"),
-        ({"id": ["7", "007"], "a": [[1], [1, 2]]}, {}, "holds lists"),
+        ({"id": ["7", "007"], "a": [[1], [1, 2]]}, {}, "unequal size"),
         ({"id": ["7"], "a": [1, 2]}, {}, "equal length"),
         ({"id": ["7"], "a": [1]}, {"missing": "skip"}, "'error', 'drop', 'null'"),
         (5, {}, "a file, a data frame"),
@@ -113,3 +113,17 @@ def test_keys_that_share_a_hash_are_told_apart(three, monkeypatch):
 
     monkeypatch.setattr("trajfeed.shards.views.joining.hashes", weak)
     assert columns(three.join({"id": IDS[:2], "a": [1, 2]}, missing="null"))["a"] == [1, 2, None]
+
+
+def test_vectors_are_joined_and_go_through_every_view(tmp_path):
+    poses = np.arange(24.0).reshape(4, 3, 2)
+    items = [Trajectory(p, id=n, columns={"pose": p}, planar=True) for n, p in enumerate(poses)]
+    write(items, tmp_path / "d", shuffle=False)
+    table = {"id": ["1", "3"], "goal": np.eye(2, 3, dtype=np.float32)}
+    view = open_dataset(tmp_path / "d").join(table, missing="null")[1:3].sliding(2)
+    view.filter("goal[1] = 1 OR id = '2'").save(tmp_path / "v")
+    for runs in (view, view.load(), open_dataset(tmp_path / "v"), Dataset.from_items(view)):
+        batch = runs.__getitems__([1, 2])
+        assert np.array_equal(batch["goal"], [[1, 0, 0], [np.nan] * 3], equal_nan=True)
+        assert np.array_equal(batch["pose"], [*poses[1, 1:], *poses[2, :2]])
+        assert runs.to_arrow()["pose"][1].as_py() == poses[1, 1:].tolist()
