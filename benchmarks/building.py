@@ -1,12 +1,14 @@
 """Building from raw files: `python -m benchmarks.building`.
 
-Three comparisons, each contender a fresh process that is timed from its start to its exit:
+Each contender is a fresh process that is timed from its start to its exit:
 
-- a CSV of 10M points in time order, against a Polars script (read, sort, group, write);
+- a CSV of 10M points in time order, against a Polars script (read, sort, group, write), against
+  the last release, and against the same build without its check for misreads;
 - ten times the points with `--memory-limit 1GB`, against the 10M;
-- 18,000 GeoLife-style files, against the same points in one file.
+- 18,000 GeoLife-style files, against the same points in one file;
+- point rows with 60 kept floats, 200 floats or a text of 2 kB, for their peak memory.
 
-The files take about 7 GB, and are kept for the next run.
+The files take about 8 GB, and are kept for the next run.
 """
 
 import os
@@ -14,7 +16,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import measure
 from benchmarks.measure import Figures
+from benchmarks.peers.environments import python_for
 from trajfeed.shards import open_dataset
 from trajfeed.shards.synthetic import taxi_trips
 
@@ -38,45 +42,77 @@ points = pl.read_csv(sys.argv[1], try_parse_dates=True, schema_overrides={"trip_
 trips = points.sort("trip_id", "time").group_by("trip_id", maintain_order=True)
 trips.agg("time", "lon", "lat").write_parquet(sys.argv[2])
 """
+_UNCHECKED = """
+from trajfeed.shards.building.checking import signs
+from trajfeed.tools.main import main
+assert signs.look_for_signs and signs.compare_orders
+signs.look_for_signs = signs.compare_orders = lambda *arguments: None
+main()
+"""
+_COMMAND = (sys.executable, "-m", "trajfeed.tools")
+# Rows, floats in each, and bytes of text in each.
+_WIDE = {
+    "60_floats": (800_000, 60, 0),
+    "200_floats": (260_000, 200, 0),
+    "long_text": (260_000, 0, 2000),
+}
 _TITLE = b"Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255\r\n0\r\n"
 
 Cost = tuple[float, float]  # seconds, and peak bytes
 
 
-def run(scale: float, passes: int, work: Path) -> Figures:
+def run(scale: float, passes: int, work: Path, *, release: bool = True) -> Figures:
     trips, files = max(int(TRIPS * scale), 20), max(int(FILES * scale), 4)
     small = _once(work / f"points-{trips}.csv", lambda path: _write_points(path, trips, 1))
     large = _once(work / f"points-{trips}x10.csv", lambda path: _write_points(path, trips, 10))
     geolife = _once(work / f"geolife-{files}", lambda path: _write_geolife(path, files))
     out, points = work / "built", dict[str, int]()
 
-    def ours(name: str, source: Path, *flags: str) -> Cost:
+    def ours(name: str, source: Path, *flags: str, command: Sequence[str] = _COMMAND) -> Cost:
         shutil.rmtree(out, ignore_errors=True)
-        cost = _cost("-m", "trajfeed.tools", "build", str(source), "-o", str(out), *flags)
+        cost = _cost(*command, "build", str(source), "-o", str(out), *flags)
         points[name] = open_dataset(out).num_points
         shutil.rmtree(out)
         return cost
 
     def polars() -> Cost:
-        cost = _cost("-c", _POLARS, str(small), str(work / "polars.parquet"))
+        cost = _cost(sys.executable, "-c", _POLARS, str(small), str(work / "polars.parquet"))
         lists = pq.read_table(work / "polars.parquet", columns=["lon"])["lon"]
         points["polars"] = pc.sum(pc.list_value_length(lists)).as_py()
         return cost
 
     limit = ("--memory-limit", "1GB")
     ours("one_file", geolife / "all.plt")  # compiles the kernels
-    contenders = {
+    contenders: dict[str, Callable[[], Cost]] = {
         "trajfeed": lambda: ours("trajfeed", small, *limit),
         "polars": polars,
+        "unchecked": lambda: ours(
+            "unchecked", small, *limit, command=(sys.executable, "-c", _UNCHECKED)
+        ),
         "ten_times": lambda: ours("ten_times", large, *limit),
         "many_files": lambda: ours("many_files", geolife / "Data"),
         "one_file": lambda: ours("one_file", geolife / "all.plt"),
     }
+    pairs = [
+        ("trajfeed", "polars"),
+        ("trajfeed", "unchecked"),
+        ("ten_times", "trajfeed"),
+        ("many_files", "one_file"),
+    ]
+    if release:
+        released = (str(python_for("release", work)), *_COMMAND[1:])
+        contenders["release"] = lambda: ours("release", small, *limit, command=released)
+        ours("release", geolife / "all.plt", command=released)
+        pairs.append(("trajfeed", "release"))
+    for name, (rows, floats, text) in _WIDE.items():
+        shape = max(int(rows * scale), 100), floats, text
+        path = _once(work / f"{name}-{shape[0]}.parquet", partial(_write_wide, *shape))
+        kept = ",".join(pq.read_schema(path).names[4:])
+        contenders[name] = partial(ours, name, path, "--keep", kept, *limit)
     costs = measure.interleave(contenders, passes, warm_up=False)
     if points["trajfeed"] != points["polars"] or points["many_files"] != points["one_file"]:
         raise AssertionError(f"The contenders stored different numbers of points: {points}")
     seconds = {name: [cost[0] for cost in runs] for name, runs in costs.items()}
-    pairs = (("trajfeed", "polars"), ("ten_times", "trajfeed"), ("many_files", "one_file"))
     return {
         "machine": measure.machine(),
         "files": files,
@@ -105,7 +141,7 @@ def _cost(*arguments: str) -> Cost:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     start = time.perf_counter()
-    command = [sys.executable, "-S", "-c", parent, sys.executable, *arguments]
+    command = [sys.executable, "-S", "-c", parent, *arguments]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise RuntimeError(result.stderr)
@@ -142,6 +178,19 @@ def _write_points(path: Path, trips: int, periods: int) -> None:
             end = times[-1]
             points = points.set_column(1, "time", pa.array(times, pa.timestamp("s")))
             pyarrow.csv.write_csv(points, file, options)
+
+
+def _write_wide(rows: int, floats: int, text: int, path: Path) -> None:
+    points, rng = (
+        _points(taxi_trips(rows // 20)).slice(0, rows).sort_by("time"),
+        np.random.default_rng(0),
+    )
+    for number in range(floats):
+        points = points.append_column(f"f{number}", pa.array(rng.random(len(points))))
+    if text:
+        words = [rng.bytes(text // 2).hex() for _ in range(len(points))]
+        points = points.append_column("text", pa.array(words))
+    pq.write_table(points, path)
 
 
 def _write_geolife(folder: Path, files: int) -> None:

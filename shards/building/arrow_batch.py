@@ -71,6 +71,13 @@ class ArrowBatch:
         return sum(values.nbytes for values in (*self.points.values(), *self.rows.values()))
 
     @property
+    def sizes(self) -> Ints:
+        """About how many bytes each trajectory takes."""
+        points, rows = (sum(v.nbytes for v in part.values()) for part in (self.points, self.rows))
+        sizes: Ints = self.lengths * (points // self.size + 1) + rows // len(self)
+        return sizes
+
+    @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
 

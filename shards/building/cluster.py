@@ -79,6 +79,8 @@ def run(
                     summaries.add(_decode(note.as_buffer()))
         if len(summaries):
             labels = ray.put((starts, summaries.labels() if needs_labels(spec) else None))
+            if not target.settings.shuffle:  # a trajectory may reach far beyond its first row
+                work = replace(work, firsts=tuple(summaries.first_rows(_bucket_bytes(space))))
             label = partial(work.label, labels)
             labelled = work.by_parcel(formed, label, "Splitting", len(starts), progress)
             del formed
@@ -90,6 +92,10 @@ def run(
                 rejects.add(bad)
     outcome.repeated_ids = summaries.repeated_ids()
     return outcome
+
+
+def _bucket_bytes(space: Workspace) -> int:
+    return min(2 * TASK_BYTES, space.memory // 3)
 
 
 def _read(
@@ -113,7 +119,7 @@ def _read(
         except UndividedError as error:
             whole.add(str(error))
     # A bucket for each task, and more for one whose file grew when it was parsed.
-    most, sizes = min(2 * TASK_BYTES, space.memory // 3), dict[int, int]()
+    most, sizes = _bucket_bytes(space), dict[int, int]()
     for batch in _batches(parsed.select_columns(["turn", "size"])):
         sizes |= dict(zip(*(values.to_pylist() for values in batch.columns), strict=True))
     firsts, held = {task << _TURN_BITS for task in range(len(shares))}, 0
@@ -123,7 +129,7 @@ def _read(
         if held > max(most, sizes[turn]):
             firsts.add(turn)
             held = sizes[turn]
-    return parsed, replace(work, firsts=tuple(sorted(firsts)))
+    return parsed, replace(work, firsts=tuple(chunk << ROW_BITS for chunk in sorted(firsts)))
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,7 @@ class _Work:
     memory: int
     skip_bad_rows: bool
     results: TaskResults
-    firsts: tuple[int, ...] = ()  # the number of the first chunk of the input in each bucket
+    firsts: tuple[int, ...] = ()  # the `ROW` at which each bucket's stretch of the input begins
 
     @property
     def buckets(self) -> int:
@@ -187,7 +193,7 @@ class _Work:
             yield Workspace(Path(folder), self.memory, 1)
 
     def _buckets_by_place(self, table: ArrowBatch) -> Array:
-        return np.searchsorted(self.firsts, table.numbers(ROW) >> ROW_BITS, "right") - 1
+        return np.searchsorted(self.firsts, table.numbers(ROW), "right") - 1
 
     def read(self, shares: Any, batch: pa.Table, stage: str) -> _Parcels:
         """A parcel's turn is the number of its first chunk."""

@@ -80,7 +80,7 @@ def sort_by(
     for piece, is_last in _pieces(filter(len, tables), max(space.memory // 12, 4_000_000)):
         piece, points = piece.sort(key, merge=merge), points + piece.size
         if is_last and not parked.pieces:
-            batches = [piece.slice(*span) for span in _spans(_sizes(piece), _TABLE_BYTES // 4)]
+            batches = [piece.slice(*span) for span in _spans(piece.sizes, _TABLE_BYTES // 4)]
         else:
             parked.add(piece)
         del piece
@@ -117,12 +117,6 @@ def _pieces(tables: Iterable[ArrowBatch], most: int) -> Iterator[tuple[ArrowBatc
         yield joined(), True
 
 
-def _sizes(table: ArrowBatch) -> Ints:
-    """About how many bytes each trajectory takes."""
-    points, rows = (sum(v.nbytes for v in part.values()) for part in (table.points, table.rows))
-    return table.lengths * (points // table.size + 1) + rows // len(table)
-
-
 def _spans(sizes: Ints, most: int) -> Iterable[tuple[int, int]]:
     """Stretches of rows whose `sizes` add up to about `most`."""
     starts = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // most, prepend=-1)).tolist()
@@ -138,7 +132,7 @@ class _Parked:
         self.pieces: list[range] = []  # the numbers of each one's batches
 
     def add(self, piece: ArrowBatch) -> None:
-        table, sizes, first = piece.to_table(), _sizes(piece), self._rows.rows
+        table, sizes, first = piece.to_table(), piece.sizes, self._rows.rows
         spans = list(_spans(sizes, max(self._space.memory // 2000, 50_000)))
         for start, stop in spans:
             self._rows.add(table.slice(start, stop - start))

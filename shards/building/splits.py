@@ -36,7 +36,7 @@ def needs_labels(spec: BuildSpec) -> bool:
 
 def summarise(table: ArrowBatch, spec: BuildSpec, seed: int) -> pa.Table:
     """What `Summaries` needs to know about each trajectory."""
-    columns = {"row": table.rows[ROW]}
+    columns = {"row": table.rows[ROW], "size": wrap_numbers(table.sizes)}
     if not spec.roles.by_point and "id" in table.rows:
         ids = table.rows["id"]
         columns["id"] = pc.replace_substring_regex(ids, r"#\d+$", "") if spec.cleaning.cuts else ids
@@ -70,6 +70,14 @@ class Summaries:
         with self._space.database() as connection:
             connection.register("summary", self._spool)
             return int(connection.sql(query).fetchall()[0][0])
+
+    def first_rows(self, most: int) -> list[int]:
+        """Where to part the trajectories, in input order, into stretches of about `most` bytes."""
+        parts = f"SELECT row, sum(size) OVER (ORDER BY row) // {most:d} AS part FROM summary"
+        with self._space.database() as connection:
+            connection.register("summary", self._spool)
+            found = connection.sql(f"SELECT min(row) FROM ({parts}) GROUP BY part ORDER BY 1")
+            return [row for (row,) in found.fetchall()]
 
     def labels(self) -> Array:
         """For each trajectory, the number of its split, or `DROPPED`."""

@@ -162,11 +162,11 @@ def _clock_patterns(name: str, text: pa.Array, numbers: Array) -> list[str]:
         hours, rest = np.divmod(distinct * (100 if kind == "hhmm" else 1), 10_000)
         counted = (hours * 3600 + rest // 100 * 60 + rest % 100) / (60 if kind == "hhmm" else 1)
         steps, true_steps = np.diff(distinct), np.diff(counted)
-        skips = len(steps) > 1 and true_steps.max() / np.median(
-            true_steps
-        ) < 0.7 * steps.max() / np.median(steps)
-        # A count would pass through the numbers from 60 to 99, which a clock skips.
-        avoids = len(np.unique(distinct % 100 // 1)) >= 15 and np.ptp(distinct // 100) > 0
+        # A clock goes from 59 to 100 in a usual step, and a count passes the numbers between.
+        stretches = steps / true_steps
+        usual = true_steps <= 2 * np.median(true_steps) if len(steps) else steps > 0
+        skips = np.any(usual & (stretches > 1.3 * stretches.min(initial=np.inf)))
+        avoids = len(np.unique(distinct % 100 // 1)) >= 15 and len(np.unique(distinct // 100)) >= 5
         is_long = np.median(distinct) >= 10_000 if kind == "hhmmss" else len(distinct) >= 20
         is_padded = matches(text, rf"\d{{{width}}}(\.\d+)?").all() and matches(text, "0.*").any()
         if kind == kind_by_name(name) or is_padded or (is_long and (skips or avoids)):

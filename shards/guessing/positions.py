@@ -13,8 +13,8 @@ from trajfeed.shards.guessing.describe import flag
 from trajfeed.shards.model.time_units import words_of
 from trajfeed.shards.sources.names import NAMES, stem_of
 from trajfeed.shards.sources.readers.dialect import SEPARATORS
-from trajfeed.shards.sources.rows import Fact, Rows, list_names
-from trajfeed.shards.sources.values.geometry import PAIR
+from trajfeed.shards.sources.rows import Fact, Rows, list_names, quote
+from trajfeed.shards.sources.values.geometry import PAIR, pairs_as_points, parse_geometry
 from trajfeed.shards.sources.values.lists import is_list
 from trajfeed.shards.sources.values.numbers import (
     is_number,
@@ -91,6 +91,20 @@ def pair_spelling(values: pa.Array, *, named: bool) -> str | None:
     ):
         return None
     return "brackets" if matches(text, r"\[.*").any() else "bare"
+
+
+def unclear_axes(sample: Rows, name: str) -> UsageError:
+    """For a column of bare pairs. It offers only the orders that the numbers allow."""
+    values = sample.column(name).drop_null()
+    shapes = parse_geometry(pairs_as_points(values))
+    first, second = (np.abs(numbers).max(initial=0) for numbers in (shapes.x, shapes.y))
+    ways = ["--axes latlon if latitude comes first"] * bool(first <= 90 and second <= 360)
+    ways += ["--axes lonlat if longitude comes first"] * bool(second <= 90 and first <= 360)
+    ways += ["--axes xy if they are planar"]
+    return UsageError(
+        f"{sample.files[0].name}, column {name!r}: nothing says what the numbers in "
+        f"{quote(values[0].as_py())} are. Pass {', or '.join(ways)}."
+    )
 
 
 def holds_bare_lists(sample: Rows, name: str, ids: Sequence[str]) -> bool:

@@ -24,6 +24,7 @@ from trajfeed.shards.guessing.positions import (
     pair_flags,
     pair_spelling,
     seldom_changes,
+    unclear_axes,
 )
 from trajfeed.shards.guessing.settings import Reading
 from trajfeed.shards.guessing.spec import Roles
@@ -38,7 +39,6 @@ from trajfeed.shards.sources.rows import (
     Scan,
     Want,
     list_names,
-    quote,
     simple,
 )
 from trajfeed.shards.sources.values.geometry import parse_geometry
@@ -232,11 +232,7 @@ class Chooser:
     def _respell_pairs(self, name: str) -> None:
         spelling = pair_spelling(self._sample.column(name), named="geometry" in self.settled)
         if spelling == "bare" and not self._reading.axes:
-            example = quote(self._sample.column(name).drop_null()[0].as_py())
-            raise UsageError(
-                f"{self._file}, column {name!r}: nothing says which number comes first in "
-                f"{example}. Pass --axes latlon, --axes lonlat or --axes xy."
-            )
+            raise unclear_axes(self._sample, name)
         if spelling:
             self._respell(name, "pair")
 

@@ -12,6 +12,7 @@ from trajfeed.shards.model.time_units import UNITS, unit_in_name, words_of
 from trajfeed.shards.sources.rows import Rows, quote, simple
 from trajfeed.shards.sources.values.numbers import matches, parse_numbers, to_text, without_blanks
 from trajfeed.shards.sources.values.time_parts import (
+    CLOCK,
     DAY_OF_MONTH,
     DAY_OF_YEAR,
     HOUR,
@@ -68,6 +69,8 @@ def classify(sample: Rows, names: Sequence[str], form: str | None) -> tuple[str,
             kinds.append(zone)
         elif "%" in (form or "") and place <= (form or "").count(" "):  # the pattern describes it
             kinds.append(TEXT)
+        elif not is_numeric and TEXT not in kinds and matches(text[:9], r"\d\d?:\d\d[^-/]*").any():
+            kinds.append(CLOCK)
         elif not is_numeric:
             kinds.append(MONTH if by_name[place] == MONTH and YEAR in by_name else TEXT)
         else:

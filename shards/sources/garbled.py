@@ -10,9 +10,11 @@ from trajfeed.shards.sources.rows import Rows, quote
 from trajfeed.shards.sources.text import LATIN_1, UNREADABLE
 from trajfeed.shards.sources.values.numbers import Faults, matches
 
-# A word with no plain letter, as other scripts give; or the two bytes of a letter in UTF-8.
+# A word with no plain letter or a long run of others, as other scripts give;
+# or the two bytes of a letter in UTF-8.
 _GARBLED = (
     r"(?s)(.*[^A-Za-z\x80-\x{ffff}])?[\x80-\x{ffff}]{2,}[^\0-\x7fÀ-Þ][\x80-\x{ffff}]*([^A-Za-z\x80-\x{ffff}].*)?"
+    r"|.*[\x80-\x{ffff}]{4}.*"
     r"|.*[ÂÃÄÅÐÑ][\x80-\x9f\xa1-\xbf€‚ƒ„…†‡ˆ‰‹Œ•˜™š›œžŸ].*"
 )
 

@@ -40,7 +40,7 @@ def test_bad_data_exits_with_1_and_bad_usage_with_2(cli, tmp_path):
 
 
 def test_the_benchmark_runs_at_a_tiny_scale(tmp_path):
-    figures = building.run(0.001, 1, tmp_path)
+    figures = building.run(0.001, 1, tmp_path, release=False)
     assert figures["points"]["ten_times"] > 9 * figures["points"]["polars"] > 0
     assert "trajfeed/polars" in building.show(figures)
 

@@ -25,7 +25,7 @@ TEXT = "text"
 ZONE = "zone"
 OFFSET = "offset in "  # and a unit
 YEAR, MONTH, DAY_OF_MONTH, DAY_OF_YEAR = "year", "month", "day", "day of the year"
-HOUR = "hour"
+HOUR, CLOCK = "hour", "clock"  # a time of day as a number, and as text that follows no date
 DIGITS = "hhmm", "hhmmss"
 # Any other part is one of `UNITS`, and is added.
 
@@ -61,6 +61,8 @@ def parse_parts(columns: Sequence[pa.Array], clock: Clock) -> tuple[Ints, Ints |
         elif kind == HOUR:  # a timetable's day may run past 24
             _blame(faults, (values < 0) | (values > 48), "its hour is not one of a day.")
             shift += values * UNITS["h"]
+        elif kind == CLOCK:
+            shift += values
         elif kind in UNITS:
             shift += values * UNITS[kind]
         elif kind.startswith(OFFSET):  # a time that is in UTC already stays so
@@ -84,6 +86,11 @@ def parse_parts(columns: Sequence[pa.Array], clock: Clock) -> tuple[Ints, Ints |
 
 
 def _numbers(kind: str, values: pa.Array, faults: Faults) -> Array:
+    if kind == CLOCK:
+        on_day_0 = pc.binary_join_element_wise("1970-01-01", without_blanks(to_text(values)), " ")
+        micros, _, wrong = read_times(on_day_0, Clock())
+        faults |= {at: f"{quote(values[at].as_py())} is not a time of day." for at in wrong}
+        return np.where(micros == NO_TIME, np.nan, micros)
     numbers, wrong = parse_numbers(values, decimal_comma=True)
     if kind == MONTH and wrong:
         names = pc.utf8_slice_codeunits(pc.utf8_lower(to_text(values)), 0, 3)

@@ -35,7 +35,9 @@ _ZONE = (
     r"\s*(?P<zone>z|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]{3,4}|[a-z]+/[a-z_/+\d-]+)?"
     r"(?:\[(?P<region>[a-z_/+:\d-]+)\]| \([a-z ]+\))?"
 )
-_CLOCK = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?\s*(?P<half>[ap]m)?" + _ZONE
+_CLOCK = (
+    r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?\s*(?P<half>[ap]m\b)?" + _ZONE
+)
 _THEN_CLOCK = rf"(?:(?:t|,?\s+){_CLOCK})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
 _NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"

@@ -1,13 +1,16 @@
 """Building from files written on the spot, and reading back what was stored."""
 
+import re
+import shlex
 import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from trajfeed.shards import BuildReport, build, open_dataset
+from trajfeed.shards import BuildReport, DataError, UsageError, build, open_dataset
 from trajfeed.shards.catalog.versions import read_manifest
 from trajfeed.shards.storage.location import Location
 
@@ -82,3 +85,26 @@ def random_points(seed, count=400, ids=12):
 
 def unordered(rows):
     return sorted(rows, key=repr)
+
+
+def suggested(message):
+    """The keywords for each run of flags with values in a message, in order."""
+    runs = re.findall(r"(?:--[a-z-]+ (?:'[^\n]+?'(?=[ .,]|$)(?!')|[^\s']+) ?)+", str(message))
+    found = []
+    for words in (shlex.split(run.rstrip(" .,")) for run in runs):
+        flags = {k[2:].replace("-", "_"): v for k, v in zip(words[::2], words[1::2], strict=True)}
+        found += [flags] * ({*flags.values()}.isdisjoint({"and", "or", "with", "if"}))
+    return found
+
+
+def stop_of(folder, source, name="points.csv", **flags):
+    """The message with which a build stops, having written nothing."""
+    before = set(folder.glob("*/out"))
+    with pytest.raises((DataError, UsageError)) as stop:
+        build_from(folder, source, name, **flags)
+    assert set(folder.glob("*/out")) == before
+    return str(stop.value)
+
+
+def utc(built, row=0):
+    return [time and f"{time:%F %T}" for time in built.rows[row]["time"]]

@@ -1,10 +1,22 @@
 """The Ray engine, on a real cluster of two nodes on loopback."""
 
+import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.shards.building.built import build_from, random_points, save, stored, table, unordered
+from tests.shards.building.built import (
+    build_from,
+    random_points,
+    save,
+    stop_of,
+    stored,
+    table,
+    unordered,
+)
+from tests.shards.building.test_misreads import RECORDINGS
 from trajfeed.shards import DataError, build
 
 ray = pytest.importorskip("ray")
@@ -72,3 +84,47 @@ def test_a_workers_error_names_the_true_line_and_leaves_nothing(tmp_path):
         with pytest.raises(DataError, match=r"^\S+a.csv, line 20002, column 'lat'"):
             build(folder, tmp_path / "out", engine="ray")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_quoted_line_break_far_into_a_file_costs_no_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("trajfeed.shards.building.cluster.TASK_BYTES", 1_100_000)
+    remark = ["plain " * 20, '"' + "line\n" * 40 + '"']
+    lines = (f"t{i % 9},{i},8,47,{remark[i > 9_000]}\n" for i in range(10_500))
+    built = build_from(
+        tmp_path, "id,time,lon,lat,remark\n" + "".join(lines), engine="ray", skip_bad_rows=True
+    )
+    assert (built.report.points, built.report.dropped) == (10_500, {})
+
+
+@pytest.mark.parametrize("name", ["points.csv.gz", "trips.parquet"])
+def test_one_large_file_is_read_in_parts_and_makes_several_buckets(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("trajfeed.shards.building.cluster.TASK_BYTES", 500_000)
+    if name.endswith(".gz"):
+        lines = (f"t{i % 90},{i},8,47,{'remark ' * 9}\n" for i in range(40_000))
+        (tmp_path / name).write_bytes(
+            gzip.compress(("id,time,lon,lat,text\n" + "".join(lines)).encode())
+        )
+    else:
+        trips = {
+            "id": range(2_000),
+            "path": [[[8.0, 47.0]] * 20] * 2_000,
+            "text": ["remark " * 200] * 2_000,
+        }
+        pq.write_table(pa.table(trips), tmp_path / name)
+    declared, map_batches = [], ray.data.Dataset.map_batches
+
+    def spy(dataset, function, **options):
+        declared.append(options.get("memory"))
+        return map_batches(dataset, function, **options)
+
+    monkeypatch.setattr(ray.data.Dataset, "map_batches", spy)
+    flags = {"keep": "text", "memory_limit": "10MB"}
+    remote = build_from(tmp_path, tmp_path / name, engine="ray", **flags)
+    assert unordered(remote.rows) == unordered(build_from(tmp_path, tmp_path / name, **flags).rows)
+    assert len(list(remote.url.glob("train/*"))) > 2
+    assert declared[0] == 10_000_000
+
+
+def test_ray_stops_and_notes_as_the_local_engine_does(tmp_path):
+    folder = save(tmp_path, RECORDINGS)
+    assert stop_of(tmp_path, folder, engine="ray") == stop_of(tmp_path, folder)

@@ -229,3 +229,40 @@ def test_a_code_that_would_overflow_a_float_stays_text(tmp_path):
     text = "id,lon,lat,code\na,1,0,4e1234\na,2,0,4e1235\n"
     built = build_from(tmp_path, text, keep=4, where="code = '4e1234'")
     assert built.column("code") == [["4e1234"]]
+
+
+def driven(tmp_path, places, seconds=None, speed=50):
+    """Which of the `places`, in metres along a road, --max-speed keeps."""
+    seconds = range(len(places)) if seconds is None else seconds
+    rows = "".join(f"{t},{x},0\n" for t, x in zip(seconds, places, strict=True))
+    return build_from(tmp_path, "time,x,y\n" + rows, max_speed=speed).rows[0]["x"]
+
+
+GOOD = [10 * i for i in range(1, 41)]
+
+
+@pytest.mark.parametrize("far", [1_000, 1e6])
+@pytest.mark.parametrize("stale", [1, 2, 9])
+@pytest.mark.parametrize("at", [0, 2, 20, 40])
+def test_max_speed_keeps_the_good_run_wherever_the_stale_fixes_lie(tmp_path, far, stale, at):
+    places = GOOD[:at] + [-far] * stale + GOOD[at:]
+    assert driven(tmp_path, places) == GOOD
+
+
+@pytest.mark.parametrize("before", [5, 30])
+def test_max_speed_keeps_the_longer_side_of_a_lasting_jump(tmp_path, before):
+    sides = GOOD[:before], [x + 1e6 for x in GOOD[before:]]
+    assert driven(tmp_path, sides[0] + sides[1]) == max(sides, key=len)
+
+
+def test_max_speed_drops_stale_fixes_after_each_pause(tmp_path):
+    seconds = [*range(40), *range(10_000, 10_042)]
+    assert driven(tmp_path, [*GOOD, -1e5, -1e5, *GOOD], seconds) == GOOD * 2
+
+
+@pytest.mark.parametrize(("rate", "tick"), [(2, 1), (10, 1), (1, 10)])
+def test_max_speed_allows_for_a_clock_that_is_coarser_than_the_logger(tmp_path, rate, tick):
+    places = [45 * i / rate for i in range(60)]
+    seconds = [i // rate // tick * tick for i in range(60)]
+    assert driven(tmp_path, places, seconds) == places
+    assert driven(tmp_path, [*places[:21], 1e5, *places[22:]], seconds) == places[:21] + places[22:]
