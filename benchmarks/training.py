@@ -1,8 +1,9 @@
-"""Training speed of the examples' GRU: fed by the stream, from memory, and without bucketing.
+"""Training speed of the demo's GRU: fed by the stream, from memory, and without bucketing. Then
+that of a GPT, for each way of batching: see `benchmarks.gpt`.
 
 Every contender trains on one epoch of the same trips, from the same weights. The model computes on
 padding too, and that is the work that bucketing saves. On a CPU the model and the stream share one
-core, so all that the stream costs shows. On a GPU, batches are pinned and two workers feed them.
+core, so all that the stream costs shows. On a GPU, two workers feed it, through `device`.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import measure
+from benchmarks import gpt, measure
 from benchmarks.trips import trips_dataset
 from trajfeed.shards import open_dataset
 from trajfeed.stream import GridTokenizer, StreamLoader, T2VecCollate, TensorBatch, TrajectoryStream
@@ -36,7 +37,7 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
     def loader(bucket: bool) -> StreamLoader:
         collate = T2VecCollate(tokenizer)
         stream = TrajectoryStream(dataset, batch_size=size, collate=collate, bucket=bucket)
-        return StreamLoader(stream, num_workers=workers, pin_memory=gpu)
+        return StreamLoader(stream, num_workers=workers, device=device)
 
     loaders = {"stream": loader(bucket=True), "unbucketed": loader(bucket=False)}
     held = {name: list(_first_epoch(source)) for name, source in loaders.items()}
@@ -48,7 +49,7 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
 
     def epoch() -> dict[str, float]:
         """Steps a second."""
-        runs = {name: _train(copy.deepcopy(model), feed(), device) for name, feed in feeds.items()}
+        runs = {name: _train(copy.deepcopy(model), feed()) for name, feed in feeds.items()}
         seconds = dict.fromkeys(runs, 0.0)
         for name, count in _turns(steps, whole=gpu):
             start = time.perf_counter()
@@ -61,6 +62,7 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
 
     with contextlib.nullcontext() if gpu else _one_core():
         epochs = measure.interleave({"all": epoch}, passes)["all"]
+        tokens = gpt.run(scale, passes, work, device)
     rates = {name: [found[name] for found in epochs] for name in feeds}
     return {
         "machine": measure.machine(),
@@ -72,6 +74,7 @@ def run(scale: float, passes: int, work: Path) -> measure.Figures:
         "stream_over_memory": measure.ratio(rates["stream"], rates["memory"]),
         "stream_over_unbucketed": measure.ratio(rates["stream"], rates["unbucketed"]),
         "padding": {name: _padding(batches, tokenizer.pad) for name, batches in held.items()},
+        "gpt": tokens,
     }
 
 
@@ -90,13 +93,12 @@ def _first_epoch(loader: StreamLoader) -> Iterator[Any]:
     return iter(loader)
 
 
-def _train(model: T2Vec, batches: Iterable[TensorBatch], device: torch.device) -> Iterator[None]:
+def _train(model: T2Vec, batches: Iterable[TensorBatch]) -> Iterator[None]:
     """Takes one step each time that it is advanced."""
     model.encoder.flatten_parameters()  # a copy's weights are no longer one block
     model.decoder.flatten_parameters()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for batch in batches:
-        batch = batch.to(device, non_blocking=True)
         optimizer.zero_grad()
         model(batch.src, batch.lengths, batch.target).mean().backward()
         optimizer.step()
@@ -131,7 +133,7 @@ def show(figures: measure.Figures) -> str:
     lines.append(
         "Padding: {stream:.0%}, and {unbucketed:.0%} unbucketed".format(**figures["padding"])
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, gpt.show(figures["gpt"])])
 
 
 def main() -> None:

@@ -1,8 +1,12 @@
+import os
+
 import pytest
 
 from tests.stream.training.batches import ROWS
 from trajfeed.shards import write
 from trajfeed.shards.synthetic import taxi_trips
+
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")  # no test needs the hub
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -139,3 +140,34 @@ def test_len_and_state_need_no_shard(trips, tmp_path, settings):
     assert len(json.dumps(hollow.state_dict())) < 600
     with pytest.raises(FileNotFoundError):
         next(iter(hollow))
+
+
+def test_endless_goes_from_epoch_to_epoch_and_resumes_anywhere(loader, trips, epochs):
+    unbroken, stop = [batch for epoch in epochs for batch in epoch], len(epochs[0]) + 5
+    assert records(islice(loader.endless(), stop)) == unbroken[:stop]
+    resumed = StreamLoader(noisy_stream(trips))
+    resumed.load_state_dict(loader.state_dict())
+    assert records(islice(resumed.endless(), len(unbroken) - stop)) == unbroken[stop:]
+
+
+def test_the_share_of_waiting_is_of_the_loops_own_time(trips, monkeypatch):
+    def slow(batch):
+        clock.now += 1
+        return batch
+
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr("trajfeed.stream.stream_loader.time", clock)
+    loader = StreamLoader(noisy_stream(trips, transform=slow))
+    assert loader.counters.as_dict()["wait_share"] == 0
+    for _ in range(2):
+        for _ in loader:
+            clock.now += 3
+        clock.now += 1_000  # a validation
+    counted = json.loads(json.dumps(loader.counters.as_dict()))
+    assert (counted["wait_share"], counted["wait_seconds"]) == (0.25, 2 * len(loader))
+
+
+@pytest.mark.parametrize("threads", [-1, 1.5, "2"])
+def test_a_number_of_threads_must_be_whole(trips, threads):
+    with pytest.raises(UsageError, match="num_threads must be a whole number"):
+        StreamLoader(noisy_stream(trips), num_threads=threads)

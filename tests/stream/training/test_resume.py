@@ -19,9 +19,10 @@ from tests.stream.training.batches import (
     records,
     rows_in,
 )
+from tests.stream.training.language import packed_mixture
 from trajfeed.shards import Dataset, UsageError, open_dataset, write
 from trajfeed.shards.synthetic import taxi_trips
-from trajfeed.stream import StreamLoader
+from trajfeed.stream import Mix, StreamLoader
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 both_batchings = pytest.mark.parametrize("settings", [BY_SIZE, BY_POINTS], ids=str)
@@ -99,10 +100,39 @@ def test_a_state_survives_torch_save_without_pickle(trips, tmp_path):
 
 def test_a_state_survives_torchs_distributed_checkpoint(trips, tmp_path):
     saver, loader = loader_at(state_after(4, trips), trips), loader_at(None, trips)
+    assert through_a_distributed_checkpoint(saver, loader, tmp_path).step == 4
+
+
+def through_a_distributed_checkpoint(saver, loader, folder):
     with warnings.catch_warnings(action="ignore"):  # that there is no process group
-        dcp.save({"loader": saver}, checkpoint_id=tmp_path)
-        dcp.load({"loader": loader}, checkpoint_id=tmp_path)
-    assert loader.step == 4
+        dcp.save({"loader": saver}, checkpoint_id=folder)
+        dcp.load({"loader": loader}, checkpoint_id=folder)
+    return loader
+
+
+@pytest.mark.parametrize("settings", [{}, {"virtual_ranks": 4}], ids=str)
+def test_a_packed_mixtures_state_survives_it_inside_an_epoch(trips, tmp_path, settings):
+    saver, loader = (StreamLoader(packed_mixture(trips, **settings)) for _ in range(2))
+    batches = iter(saver)
+    records(islice(batches, 6))
+    through_a_distributed_checkpoint(saver, loader, tmp_path)
+    assert (loader.step, records(loader)) == (6, records(batches))
+
+
+@both_batchings
+def test_a_mixtures_state_survives_it_as_sources_go_and_come_back(trips, tmp_path, settings):
+    def loader_of(weights):
+        mix = Mix({name: sources[name] for name in weights}, weights, epoch_size=70)
+        return StreamLoader(noisy_stream(mix, **settings))
+
+    dataset = open_dataset(trips)
+    sources = {"a": dataset[:100], "b": dataset[100:300], 7: dataset[300:]}
+    records(saver := loader_of({"a": 1, "b": 1}))
+    for number, weights in enumerate([{"b": 1, 7: 3}, {"a": 2, 7: 1}]):
+        direct = loader_of(weights)
+        direct.load_state_dict(saver.state_dict())
+        saver = through_a_distributed_checkpoint(saver, loader_of(weights), tmp_path / str(number))
+        assert (saver.epoch, records(saver)) == (number + 1, records(direct))
 
 
 def test_a_copy_of_the_data_takes_the_state_and_so_does_the_data_in_memory(trips, tmp_path):

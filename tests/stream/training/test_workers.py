@@ -17,6 +17,7 @@ from tests.stream.training.batches import (
     records,
     rows_in,
 )
+from tests.stream.training.language import packed_mixture
 from trajfeed.shards import Dataset, UsageError, write
 from trajfeed.shards.synthetic import taxi_trips
 from trajfeed.stream import Distort, StreamLoader, TrajectoryStream
@@ -218,3 +219,38 @@ def test_pinned_batches_reach_the_gpu_unchanged(trips, epochs, workers):
     moved = [batch.to("cuda", non_blocking=True) for batch in pinned]
     assert all(batch.lon.is_cuda and batch.lengths.is_cpu for batch in moved)
     assert records(batch.to("cpu") for batch in moved) == epochs[0]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_packed_mixture_works_in_torchs_loader_and_resumes_in_torchdatas(trips, workers):
+    def make(kind):
+        stream = packed_mixture(trips)
+        stream.set_epoch(1)
+        return kind(stream, batch_size=None, num_workers=workers)
+
+    expected = epochs_of(packed_mixture(trips), 2)[1]
+    assert rows_in(expected) == list(range(ROWS))
+    assert records(make(DataLoader)) == expected
+    saver, loader = make(StatefulDataLoader), make(StatefulDataLoader)
+    first = records(islice(iter(saver), 7))
+    loader.load_state_dict(saver.state_dict())
+    assert first + records(loader) == expected
+
+
+@pytest.mark.parametrize("options", [{"num_threads": 2}, {"num_workers": 2}], ids=str)
+def test_threads_and_workers_change_neither_a_batch_nor_a_count_of_places(trips, options):
+    alone, loader = (StreamLoader(packed_mixture(trips), **given) for given in ({}, options))
+    batches = list(loader)
+    assert records(batches) == records(alone)
+    places = sum(batch.input_ids.numel() for batch in batches)
+    real = sum(int((batch.segment_ids > 0).sum()) for batch in batches)
+    for counters in (alone.counters, loader.counters):
+        assert counters.as_dict()["padding_share"] == pytest.approx(1 - real / places)
+
+
+def test_places_are_counted_in_workers_too(trips):
+    loader = StreamLoader(noisy_stream(trips), num_workers=2)
+    masks = [batch.attention_mask for batch in loader]
+    counted = loader.counters.as_dict()
+    assert counted["places"] == sum(mask.numel() for mask in masks)
+    assert counted["real_places"] == sum(mask.sum() for mask in masks)

@@ -1,0 +1,167 @@
+"""A batch as a model's arguments, such that no filler counts and no trajectory sees another."""
+
+import contextlib
+import inspect
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from trajfeed.shards.errors import UsageError
+from trajfeed.stream.collates.attention import packed_attention_mask
+from trajfeed.stream.collates.base import IGNORED
+
+# Two trajectories of two tokens on a line: as they are, with another first token, and another last.
+_PROBE = {
+    "input_ids": [[2, 3, 2, 3], [3, 3, 2, 3], [2, 3, 2, 2]],
+    "position_ids": [[0, 1, 0, 1]] * 3,
+}
+_PROBE_SEGMENTS = [[1, 1, 2, 2]] * 3
+
+
+class Fillers(dict[str, Any]):
+    """The arguments for a batch of fillers alone, whose loss must count for nothing."""
+
+
+class ModelInputs:
+    """What one model takes. With `choose`, it gets only the fields that its `forward` names."""
+
+    def __init__(self, model: Any, label_names: Iterable[str], choose: bool) -> None:
+        self._model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT
+        parameters = inspect.signature(self._model.forward).parameters
+        self._named = set(parameters)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._labels, self._choose = tuple(dict.fromkeys((*label_names, "labels"))), choose
+
+    @cached_property
+    def shifts_labels(self) -> bool:
+        """Whether it is a causal language model, which scores each label from the place before."""
+        model = self._model
+        is_generator = isinstance(model, PreTrainedModel) and model.can_generate()
+        return is_generator and not getattr(model.config, "is_encoder_decoder", False)
+
+    def of(self, batch: Mapping[str, Any], *, flash_lengths: bool = True) -> dict[str, Any]:
+        if not isinstance(batch, Mapping):
+            raise UsageError(
+                f"StreamTrainer needs batches with named fields, not {type(batch).__name__}. Let "
+                "the collate return a dict, or use CausalLMCollate."
+            )
+        wanted = self._named.union(self._labels)
+        inputs = {name: v for name, v in batch.items() if name in wanted or not self._choose}
+        if is_packed(batch):
+            if isinstance(self._model, PreTrainedModel):  # it would not look for packing
+                inputs.pop("attention_mask", None)
+            inputs |= self._for_packing(batch, flash_lengths or self._uses_flash)
+        elif (valid := batch.get("valid")) is not None and not valid.all():
+            for name in self._labels:
+                if _is_classes(inputs.get(name)):
+                    labels = inputs[name]
+                    inputs[name] = labels.index_put((~valid,), labels.new_tensor(IGNORED))
+        return inputs
+
+    def without_fillers(self, inputs: dict[str, Any], batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Only a class can be marked as ignored. With other labels, the fillers' rows must go."""
+        valid = batch.get("valid")
+        if valid is None or valid.all():
+            return inputs
+        if not valid.any():
+            return Fillers(inputs)
+        labels = [inputs[name] for name in self._labels if name in inputs]
+        if is_packed(batch) or (labels and all(map(_is_classes, labels))):
+            return inputs
+        return {name: valid_rows(value, valid) for name, value in inputs.items()}
+
+    def prepare_for_packing(self) -> None:
+        """Find out how the model keeps trajectories apart, before it is wrapped or sharded."""
+        self._mask_is_causal  # noqa: B018
+
+    def _for_packing(self, batch: Mapping[str, Any], flash_lengths: bool) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if "use_cache" in self._named:  # with a cache, transformers does not look for packing
+            found["use_cache"] = False
+        if self._mask_is_causal is not None:
+            found["attention_mask"] = self._mask(batch["segment_ids"], self._mask_is_causal)
+        if flash_lengths:
+            bounds = batch["cu_seqlens"].to(torch.int32)
+            longest = int(bounds.diff().max())
+            lengths = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds}
+            lengths |= {"max_length_q": longest, "max_length_k": longest}
+            found |= {n: v for n, v in lengths.items() if self._takes_any or n in self._named}
+        return found
+
+    @property
+    def _attention(self) -> str:
+        return str(getattr(getattr(self._model, "config", None), "_attn_implementation", ""))
+
+    @property
+    def _uses_flash(self) -> bool:
+        return "flash" in self._attention
+
+    def _mask(self, segment_ids: torch.Tensor, causal: bool) -> torch.Tensor:
+        """To be added to the scores: every attention takes that, and not every one booleans."""
+        allowed, dtype = packed_attention_mask(segment_ids, causal=causal), self._model.dtype
+        return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)
+
+    @cached_property
+    def _mask_is_causal(self) -> bool | None:
+        """None where the model needs no mask. Many find the trajectories in `position_ids`, but
+        others, ALBERT among them, would silently attend across. So try this one."""
+        model = self._model
+        if not isinstance(model, PreTrainedModel) or self._attention not in ("eager", "sdpa"):
+            return None
+        if "input_ids" not in self._named or any(p.is_meta for p in model.parameters()):
+            return None
+        reason = "it takes no position_ids"
+        if "position_ids" in self._named:
+            leaks, causal = self._try(None)
+            if not leaks:
+                return None
+            with contextlib.suppress(RuntimeError, ValueError):  # it takes no such mask
+                if not self._try(causal)[0]:
+                    return causal
+            reason = "no mask keeps one trajectory from changing the next one's outputs"
+        raise UsageError(
+            f"{type(model).__name__} cannot take packed batches: {reason}. Use "
+            "bucket='transformed' or shapes= in place of pack=."
+        )
+
+    @torch.no_grad()
+    def _try(self, causal: bool | None) -> tuple[bool, bool]:
+        """Whether the second trajectory sees the first, and whether no place sees a later one."""
+        model = self._model
+        inputs: dict[str, Any] = {
+            n: torch.tensor(v, device=model.device) for n, v in _PROBE.items()
+        }
+        if causal is not None:
+            segments = torch.tensor(_PROBE_SEGMENTS, device=model.device)
+            inputs["attention_mask"] = self._mask(segments, causal)
+        if "use_cache" in self._named:
+            inputs["use_cache"] = False
+        training = [module for module in model.modules() if module.training]
+        model.eval()
+        try:
+            plain, other_first, other_last = model.base_model(**inputs)[0].float()
+        finally:
+            for module in training:
+                module.training = True
+        leaks = not torch.allclose(plain[2:], other_first[2:], atol=1e-6)
+        return leaks, torch.allclose(plain[:3], other_last[:3], atol=1e-6)
+
+
+def is_packed(batch: Mapping[str, Any]) -> bool:
+    return "segment_ids" in batch and "cu_seqlens" in batch
+
+
+def valid_rows(value: Any, valid: torch.Tensor) -> Any:
+    """`value` without its fillers, if it has an entry for each row."""
+    if isinstance(value, torch.Tensor) and value.shape[:1] == valid.shape:
+        return value[valid.to(value.device)]
+    if isinstance(value, list) and len(value) == len(valid):
+        return [item for item, keep in zip(value, valid.tolist(), strict=True) if keep]
+    return value
+
+
+def _is_classes(labels: Any) -> bool:
+    return isinstance(labels, torch.Tensor) and labels.dtype in (torch.int32, torch.int64)
