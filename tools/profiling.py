@@ -1,10 +1,10 @@
-"""How fast a dataset streams on this machine, and where the time goes."""
+"""How fast a dataset streams on this machine, where the time goes, and what to change."""
 
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,40 @@ from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.reading.blocks import StoredBlocks
 from trajfeed.shards.storage.address import Url
+from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.counters import Counters
-from trajfeed.stream.stream_loader import StreamLoader
-from trajfeed.stream.trajectory_stream import TrajectoryStream
+from trajfeed.stream import StreamLoader, TrajectoryStream
 
-_SAMPLE_BLOCKS = 4
+_SAMPLE_BLOCKS, _SAMPLE_POINTS = 4, 1_000_000
+
+
+class Stage(NamedTuple):
+    name: str
+    remedy: str
+
+
+FETCH = Stage(
+    "fetch and checksum",
+    "Train near the storage, or give the cache room for all the data (cache_size), so that later "
+    "epochs read nothing. Larger blocks (--block-points) need fewer requests.",
+)
+DECODE = Stage(
+    "decode",
+    "Name only the columns that you need, or pass num_threads to the loader. Arrow shards "
+    "(--format arrow) need no decoding, but are larger.",
+)
+READ = Stage(
+    "fetch, decode and select",
+    "A view reads every block that has one of its rows. If it keeps few, store them with write().",
+)
+GATHER = Stage(
+    "shuffle, sort and gather",
+    "Name only the columns that you need, use larger batches, or pass num_threads to the loader.",
+)
+COLLATE = Stage(
+    "transform and collate",
+    "Pass num_threads to the loader, use larger batches, or name only the columns that you need.",
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +56,11 @@ class Timing:
     seconds: float
     first_batch_seconds: float
     counters: Counters
-    stages: dict[str, float]
+    stages: dict[Stage, float]
+
+    @property
+    def limit(self) -> Stage:
+        return max(self.stages, key=self.stages.__getitem__)
 
 
 def time_stream(
@@ -35,16 +68,19 @@ def time_stream(
     collate: Callable[[TrajectoryBatch], Any],
     *,
     seconds: float,
-    num_workers: int,
+    loading: Mapping[str, Any],
     opening: Mapping[str, Any],
     batching: Mapping[str, Any],
 ) -> Timing:
     """Stream on a cold cache for one epoch, or for `seconds` after the first batch."""
+
+    def stream(dataset: Dataset, collate: Any = collate) -> TrajectoryStream:
+        return TrajectoryStream(dataset, collate=collate, rank=0, world_size=1, **batching)
+
     with tempfile.TemporaryDirectory(prefix="trajfeed-") as cache:
-        dataset = open_dataset(url, cache_dir=cache, **opening)
-        stream = TrajectoryStream(dataset, collate=collate, rank=0, world_size=1, **batching)
-        stages = _time_stages(stream, open_dataset(url, cache_size=0, **opening), collate, batching)
-        loader = StreamLoader(stream, num_workers=num_workers, persistent_workers=False)
+        stages = _time_stages(open_dataset(url, cache_size=0, **opening), stream)
+        cold = stream(open_dataset(url, cache_dir=cache, **opening))
+        loader = StreamLoader(cold, persistent_workers=False, **loading)
         start, first, rows = time.perf_counter(), 0.0, 0
         for batch in loader:
             rows += int(batch.valid.sum())
@@ -55,24 +91,29 @@ def time_stream(
     return Timing(rows, elapsed, first, loader.counters, stages)
 
 
-def _time_stages(
-    stream: TrajectoryStream,
-    dataset: Dataset,
-    collate: Callable[[TrajectoryBatch], Any],
-    batching: Mapping[str, Any],
-) -> dict[str, float]:
-    blocks, columns = cast(StoredBlocks, dataset.source), stream.pipeline.sources.columns
-    sample = np.unique(np.linspace(0, len(blocks.table) - 1, _SAMPLE_BLOCKS).astype(int)).tolist()
-    encoded, fetching = _timed(lambda: (blocks.fetch(block, Counters()) for block in sample))
-    tables, decoding = _timed(
-        lambda: (blocks.decode(n, data, columns) for n, data in zip(sample, encoded, strict=True))
+def _time_stages(dataset: Dataset, stream: Callable[..., TrajectoryStream]) -> dict[Stage, float]:
+    source, columns = dataset.source, stream(dataset).pipeline.sources.columns
+    count = max(_SAMPLE_BLOCKS, source.width)
+    blocks = np.unique(np.linspace(0, len(source.table) - 1, count).astype(int)).tolist()
+    rows = int(source.table.rows[blocks].sum())
+
+    def overlapped(read: Callable[[int], Any]) -> Callable[[], Iterable[Any]]:
+        return lambda: read_ahead(read, blocks, source.width)
+
+    samples, seconds = _timed(overlapped(lambda n: source.samples(n, columns, Counters())))
+    stages = {READ: seconds / rows}
+    if isinstance(source, StoredBlocks):
+        encoded, fetching = _timed(overlapped(lambda n: source.fetch(n, Counters())))
+        _, decoding = _timed(lambda: map(source.decode, blocks, encoded, [columns] * len(blocks)))
+        stages = {FETCH: fetching / rows, DECODE: decoding / rows}
+
+    points = _SAMPLE_POINTS // len(samples)
+    held = Dataset.from_items(
+        own.gather(slice(int(np.searchsorted(own.lengths.cumsum(), points)) + 1)) for own in samples
     )
-    held = Dataset.from_items(tables)
-    plain = TrajectoryStream(held, collate=lambda b: b, rank=0, world_size=1, **batching)
-    batches, gathering = _timed(lambda: StreamLoader(plain))
-    _, collating = _timed(lambda: map(collate, batches))
-    stages = {"fetch": fetching, "decode": decoding, "gather": gathering, "collate": collating}
-    return {name: seconds / len(held) for name, seconds in stages.items()}
+    bare, whole = StreamLoader(stream(held, len)), StreamLoader(stream(held))
+    gathering, making = (_timed(lambda own=own: map(id, own))[1] for own in (bare, whole))  # type: ignore[misc]
+    return stages | {GATHER: gathering / len(held), COLLATE: max(making - gathering, 0) / len(held)}
 
 
 def _timed(work: Callable[[], Iterable[Any]]) -> tuple[list[Any], float]:

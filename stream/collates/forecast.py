@@ -6,12 +6,11 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
-from trajfeed.stream.collates.pad import stacked
+from trajfeed.stream.collates.pad import FRAME, stacked
 from trajfeed.stream.collates.padding import Shape, unpadded
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.chain import Steps
 
-_FRAME = ("origin_x", "origin_y", "origin_angle", "origin_planar")
 _STEPS = ("dx", "dy")
 
 
@@ -41,7 +40,7 @@ class ForecastCollate(Collate, trusted=True):
     def __init__(self, observed: int, columns: Names = None, *, transform: Steps = None) -> None:
         super().__init__(columns, transform)
         self.observed = whole_number("observed", observed)
-        self._declare_reads((*_FRAME, *_STEPS))
+        self._declare_reads((*FRAME, *_STEPS))
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
         points = [name for name in self.columns if name not in batch.trajectory_data] or _STEPS
@@ -51,7 +50,7 @@ class ForecastCollate(Collate, trusted=True):
                 f"Relative(origin={self.observed - 1}), or name other columns."
             )
         values = stacked(batch, points, "ForecastCollate")
-        names = [name for name in (*self.columns, *_FRAME) if name in batch.trajectory_data]
+        names = [name for name in (*self.columns, *FRAME) if name in batch.trajectory_data]
         return (narrowed(batch, names).replace(points={"steps": values}),)
 
     def longest(self, length: int | None) -> list[int] | None:
@@ -77,6 +76,6 @@ class ForecastCollate(Collate, trusted=True):
         passed = {
             name: unpadded(batch, name)
             for name in batch.trajectory_data
-            if name in (*self.columns, *_FRAME)
+            if name in (*self.columns, *FRAME)
         }
         return tensor_batch(batch, lengths, {"past": past, "future": future}, passed)

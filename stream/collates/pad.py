@@ -17,6 +17,8 @@ from trajfeed.stream.transforms.base import column_names
 from trajfeed.stream.transforms.chain import Steps
 
 _ALWAYS_PER_POINT = frozenset(("lon", "lat", "x", "y", "time", "loc", "token"))
+FRAME = ("origin_x", "origin_y", "origin_angle", "origin_planar")
+"""The trajectory columns that `Relative.inverse` needs."""
 
 
 class _ColumnsCollate(Collate, trusted=True):
@@ -35,13 +37,22 @@ class _ColumnsCollate(Collate, trusted=True):
     def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:
         points = batch.point_data
         if self.reads is not None or any(name in points for name in self.columns):
-            return self.columns
+            return self._named(batch)
         stored = {**points, **batch.trajectory_data}
         numeric = (name for name, column in stored.items() if not isinstance(column, Strings))
         return tuple(dict.fromkeys((*numeric, *self.columns)))
 
+    def _named(self, batch: TrajectoryBatch) -> tuple[str, ...]:
+        if "origin_angle" in self.columns and "origin_planar" in batch:
+            return tuple(dict.fromkeys((*self.columns, "origin_planar")))
+        return self.columns
+
     def _cast(self, tensors: TensorBatch) -> TensorBatch:
-        return tensors if self.dtype is None else tensors.to(self.dtype)
+        if self.dtype is None:
+            return tensors
+        # Relative's frame stays exact, as float32 would move each sample by half a metre.
+        frame = {n: tensors[n] for n in FRAME if "origin_angle" in tensors and n in tensors}
+        return TensorBatch(tensors.to(self.dtype), **frame)
 
 
 class PadCollate(_ColumnsCollate, trusted=True):
@@ -139,7 +150,7 @@ class PadCollate(_ColumnsCollate, trusted=True):
         return [name for names in (self.stack or {}).values() for name in names]
 
     def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:
-        return self.columns if self.stack else super()._names(batch)
+        return self._named(batch) if self.stack else super()._names(batch)
 
 
 class PackCollate(_ColumnsCollate, trusted=True):

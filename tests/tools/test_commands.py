@@ -85,6 +85,8 @@ def test_the_commands_work_on_s3(cli, s3, tmp_path):
     said = cli("bench", url, "--tokenizer", f"{url}/grid.json", *s3.flags).stdout
     assert re.match(r"[\d,]+ trajectories a second \(100 in", said)
     assert sum(map(int, re.findall(r"(\d+)%", said))) == pytest.approx(100, abs=2)
+    shares = {name.strip(): float(cost) for name, cost in re.findall(r"(.*)  ([\d.]+) +\d+%", said)}
+    assert shares[re.findall(r"The limit is to (.*?)\. \w", said)[0]] == max(shares.values())
 
 
 def test_the_cache_can_be_seen_and_cleared(cli, s3, tmp_path):

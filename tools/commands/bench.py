@@ -8,19 +8,13 @@ from trajfeed.shards.units import format_size
 from trajfeed.tools import options
 from trajfeed.tools.display import print_table
 
-_STAGES = {
-    "fetch": "fetch and checksum (remote reads overlap)",
-    "decode": "decode",
-    "gather": "shuffle, sort and gather",
-    "collate": "transform and collate",
-}
-
 
 def bench(
     url: options.Url,
     batch_size: Annotated[int | None, typer.Option(help="Default: 256.")] = None,
     max_points: Annotated[int | None, typer.Option(help="A budget of points a batch.")] = None,
     workers: Annotated[int, typer.Option(min=0, help="Worker processes.")] = 0,
+    threads: Annotated[int, typer.Option(min=0, help="Threads that make batches.")] = 0,
     tokenizer: Annotated[
         str | None,
         typer.Option(help="A saved grid tokenizer: make t2vec batches, not padded ones."),
@@ -30,7 +24,7 @@ def bench(
     version: options.Version = None,
     storage: options.StorageOptions = None,
 ) -> None:
-    """Measure trajectories a second on this data and storage, and where the time goes."""
+    """Measure trajectories a second on this data and storage, and say what limits that."""
     from trajfeed.stream import GridTokenizer, PadCollate, T2VecCollate
     from trajfeed.tools.profiling import time_stream
 
@@ -42,7 +36,7 @@ def bench(
         url,
         T2VecCollate(grid) if isinstance(grid, GridTokenizer) else PadCollate(),
         seconds=seconds,
-        num_workers=workers,
+        loading={"num_workers": workers, "num_threads": threads},
         opening={"split": split, "version": version, "storage_options": storage_options},
         batching={"batch_size": batch_size, "max_points": max_points},
     )
@@ -53,5 +47,6 @@ def bench(
         f"First batch after {timing.first_batch_seconds:.2f} s. Read {format_size(counters.bytes)} "
         f"in {counters.requests:,} requests, with {counters.retries:,} retries.\n"
     )
-    rows = ([_STAGES[n], f"{s * 1e6:.2f}", f"{s / total:.0%}"] for n, s in timing.stages.items())
+    rows = ([n.name, f"{s * 1e6:.2f}", f"{s / total:.0%}"] for n, s in timing.stages.items())
     print_table(["stage, one at a time", "µs a trajectory", "share"], rows)
+    print(f"\nThe limit is to {timing.limit.name}. {timing.limit.remedy}")
