@@ -8,6 +8,7 @@ from trajfeed.shards.exporting.export import export
 from trajfeed.shards.indexing.index import index
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
+from trajfeed.shards.plotting.padding import plot_batch
 from trajfeed.shards.storage.cache import cache_usage, clear_cache
 from trajfeed.shards.storage.retry import Retry
 from trajfeed.shards.upkeep.describe import describe
@@ -34,6 +35,7 @@ __all__ = [
     "gc",
     "index",
     "open_dataset",
+    "plot_batch",
     "verify",
     "write",
 ]
