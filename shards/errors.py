@@ -2,19 +2,55 @@
 
 
 class TrajfeedError(Exception):
-    """The base of every expected failure."""
+    """The base of every expected failure. Its message gives the place, the value and the remedy.
+
+    Example:
+        >>> from trajfeed.shards import TrajfeedError, open_dataset
+        >>> try:
+        ...     open_dataset("nowhere")
+        ... except TrajfeedError as error:
+        ...     print(type(error).__name__)
+        NotFoundError
+    """
 
 
 class UsageError(TrajfeedError, ValueError):
-    """An argument, flag or saved state that cannot work. The command exits with 2."""
+    """An argument, flag or saved state that cannot work. The command exits with 2.
+
+    Example:
+        >>> from trajfeed.shards import Dataset, UsageError, synthetic
+        >>> try:
+        ...     Dataset.from_items(synthetic.taxi_trips(10)).sliding(0)
+        ... except UsageError as error:
+        ...     print(error)
+        length must be ...
+    """
 
 
 class DataError(TrajfeedError, ValueError):
-    """Input that cannot be read, or stored data that is damaged. The command exits with 1."""
+    """Input that cannot be read, or stored data that is damaged. The command exits with 1.
+
+    Example:
+        >>> from trajfeed.shards import DataError, Trajectory
+        >>> try:
+        ...     Trajectory([8.5, 47.4])
+        ... except DataError as error:
+        ...     print(error)
+        seq must have shape (n, 2), a pair for each point, not (2,).
+    """
 
 
 class StorageError(TrajfeedError, OSError):
-    """Storage that refuses or stays unreachable. The command exits with 1."""
+    """Storage that refuses, stays unreachable or lacks a file. The command exits with 1.
+
+    Example:
+        >>> from trajfeed.shards import StorageError, open_dataset
+        >>> try:
+        ...     open_dataset("nowhere")
+        ... except StorageError as error:
+        ...     print(isinstance(error, FileNotFoundError))
+        True
+    """
 
 
 class NotFoundError(StorageError, FileNotFoundError):

@@ -34,15 +34,35 @@ _PART_ROWS = 10_000  # rows made at once, which bounds the temporary arrays
 
 
 def taxi_lengths(count: int, seed: int = 0) -> Ints:
-    """The numbers of points in `taxi_trips(count, seed)`: log-normal, median 41, σ 0.6, least 2."""
+    """The numbers of points in `taxi_trips(count, seed)`: log-normal, median 41, σ 0.6, least 2.
+
+    Args:
+        count: How many trips.
+        seed: Another seed gives other trips.
+
+    Example:
+        >>> from trajfeed.shards.synthetic import taxi_lengths
+        >>> taxi_lengths(100).shape
+        (100,)
+    """
     return np.concatenate([_trip_lengths(rows, seed) for rows in _parts(count, 0)])
 
 
 def taxi_trips(count: int, seed: int = 0, *, first: int = 0) -> pa.Table:
-    """Trips numbered from `first`, one a row: `id`, `entity_id`, and lists `lon`, `lat`, `time`.
+    """Made-up taxi trips, one a row: `id`, `entity_id`, and the lists `lon`, `lat` and `time`.
 
     A trip starts near a popular place and heads for another, along side streets and avenues. Its
     points are about 100 m and exactly 15 s apart, on multiples of 9e-6 degrees.
+
+    Args:
+        count: How many trips.
+        seed: Another seed gives other trips in the same city.
+        first: The number of the first row, to make a large table in parts.
+
+    Example:
+        >>> from trajfeed.shards.synthetic import taxi_trips
+        >>> taxi_trips(3, first=10)["id"].to_pylist()
+        ['10', '11', '12']
     """
     return pa.concat_tables([_trips(rows, seed) for rows in _parts(count, first)])
 
@@ -53,6 +73,18 @@ def check_ins(
     """Sequences of about 15 check-ins, one a row: `entity_id`, and lists `loc` and `time`.
 
     Seven check-ins in ten are at one of the user's 40 favourites; the rest are anywhere.
+
+    Args:
+        count: How many sequences.
+        seed: Another seed gives other sequences of the same users.
+        locations: How many places there are.
+        users: How many users there are.
+        first: The number of the first row, to make a large table in parts.
+
+    Example:
+        >>> from trajfeed.shards.synthetic import check_ins
+        >>> check_ins(100, users=5).column_names
+        ['entity_id', 'loc', 'time']
     """
     if locations < 1 or users < 1:
         raise UsageError(f"locations={locations}, users={users}: both must be at least 1.")
@@ -61,7 +93,19 @@ def check_ins(
 
 
 def write_porto_csv(table: pa.Table, path: str | os.PathLike[str]) -> None:
-    """Writes the trips of `taxi_trips` in the layout of the Porto taxi dataset's `train.csv`."""
+    """Writes trips in the layout of the Porto taxi dataset's `train.csv`.
+
+    Args:
+        table: What `taxi_trips` gave.
+        path: The file to write.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from trajfeed.shards.synthetic import taxi_trips, write_porto_csv
+        >>> write_porto_csv(taxi_trips(100), "train.csv")
+        >>> len(Path("train.csv").read_text().splitlines())
+        101
+    """
     names = ["TRIP_ID", "CALL_TYPE", "ORIGIN_CALL", "ORIGIN_STAND", "TAXI_ID", "TIMESTAMP"]
     names += ["DAY_TYPE", "MISSING_DATA", "POLYLINE"]
     schema = pa.schema([(name, pa.string()) for name in names])

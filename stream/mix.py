@@ -36,8 +36,8 @@ class Mix:
         >>> from trajfeed.shards.synthetic import taxi_trips
         >>> from trajfeed.stream import Mix
         >>> large, small = (Dataset.from_items(taxi_trips(n)) for n in (90, 10))
-        >>> Mix({"large": large, "small": small}, temperature=2).weights
-        {'large': 0.75, 'small': 0.25}
+        >>> Mix({"large": large, "small": small}, temperature=2)
+        Mix({'large': 0.75, 'small': 0.25}, 100 trajectories an epoch)
     """
 
     def __init__(

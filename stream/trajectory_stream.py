@@ -188,7 +188,23 @@ class TrajectoryStream(IterableDataset[Any]):
         return describe_epoch(self._pipeline, epoch, self._topology.find()[1])
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order and the noise of the iterations that follow, in workers too."""
+        """Choose the order and the noise of the iterations that follow, in workers too.
+
+        A `StreamLoader` does this by itself.
+
+        Args:
+            epoch: Its number, from 0.
+
+        Example:
+            >>> from trajfeed.shards import Dataset
+            >>> from trajfeed.shards.synthetic import taxi_trips
+            >>> from trajfeed.stream import TrajectoryStream
+            >>> stream = TrajectoryStream(Dataset.from_items(taxi_trips(100)), batch_size=10)
+            >>> first = list(stream)
+            >>> stream.set_epoch(1)
+            >>> list(stream) == first
+            False
+        """
         self._epoch.set(whole_number("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Any]:

@@ -24,9 +24,21 @@ from trajfeed.shards.model.values import as_column, notes_after
 class TrajectoryBatch:
     """Columns of many trajectories. Row i owns the points `offsets[i]:offsets[i + 1]`.
 
-    `columns` hold a value for each point, `trajectory_columns` one for each row. `index` is each
-    row's number in its split, and `valid` is false for a filler. The arrays may be read-only views
-    of a file, so a batch is never changed in place: each method returns a new one.
+    It is what a transform takes and returns. `batch["lon"]` is a flat column, `batch[i]` a
+    trajectory, and `batch[a:b]` a batch. `index` is each row's number in its split, and `valid` is
+    false for a filler. The arrays may be read-only views of a file, so a batch is never changed in
+    place: each method returns a new one.
+
+    Args:
+        offsets: Where each row's points start, and last the number of points.
+        columns: Flat arrays by name, each with a value for every point.
+        trajectory_columns: Arrays by name, each with a value for every row.
+
+    Example:
+        >>> from trajfeed.shards import TrajectoryBatch
+        >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+        >>> batch.lengths.tolist(), batch[1]["speed"].tolist()
+        ([2, 3], [0, 9, 8])
     """
 
     __slots__ = ("_keys", "_notes", "_points", "_rows", "index", "offsets", "valid")
@@ -64,18 +76,22 @@ class TrajectoryBatch:
 
     @property
     def num_points(self) -> int:
+        """The number of points in all rows."""
         return int(self.offsets[-1])
 
     @property
     def lengths(self) -> Ints:
+        """The number of points in each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def point_columns(self) -> tuple[str, ...]:
+        """The names of the columns that have a value for each point."""
         return tuple(self._points)
 
     @property
     def trajectory_columns(self) -> tuple[str, ...]:
+        """The names of the columns that have a value for each row."""
         return tuple(self._rows)
 
     @property
@@ -97,6 +113,16 @@ class TrajectoryBatch:
         """A generator for a user's transform, set by (seed, epoch, row, place in the chain).
 
         Each call starts it afresh, so take it once a row.
+
+        Args:
+            row: The row's place in this batch.
+
+        Example:
+            >>> from trajfeed.shards import TrajectoryBatch
+            >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+            >>> batch = batch.with_keys(seed=0)  # a stream does this
+            >>> batch.rng(1).random() == batch[1:].rng(0).random()
+            True
         """
         return np.random.Generator(np.random.Philox(key=int(self.random_keys()[row])))
 
@@ -140,7 +166,18 @@ class TrajectoryBatch:
     def with_columns(
         self, columns: Mapping[str, Any] | None = None, /, **named: Any
     ) -> "TrajectoryBatch":
-        """With point columns added or replaced, each flat with a value for every point."""
+        """With point columns added or replaced, each flat with a value for every point.
+
+        Args:
+            columns: Arrays by name.
+            **named: More of them.
+
+        Example:
+            >>> from trajfeed.shards import TrajectoryBatch
+            >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+            >>> batch.with_columns(moving=batch["speed"] > 0).point_columns
+            ('speed', 'moving')
+        """
         given = {**(columns or {}), **named}
         new = _checked(given, self.num_points, "point", self._rows)
         points = self._points.copy()
@@ -150,13 +187,34 @@ class TrajectoryBatch:
     def with_trajectory_columns(
         self, columns: Mapping[str, Any] | None = None, /, **named: Any
     ) -> "TrajectoryBatch":
-        """With trajectory columns added or replaced, each with a value for every row."""
+        """With trajectory columns added or replaced, each with a value for every row.
+
+        Args:
+            columns: Arrays by name.
+            **named: More of them.
+
+        Example:
+            >>> from trajfeed.shards import TrajectoryBatch
+            >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+            >>> batch.with_trajectory_columns(mode=["walk", "bus"])[1]["mode"]
+            'bus'
+        """
         given = {**(columns or {}), **named}
         new = _checked(given, len(self), "trajectory", self._points)
         return self.replace(rows={**self._rows, **new}, notes=notes_after(self._notes, given, new))
 
     def keep_points(self, mask: Any) -> "TrajectoryBatch":
-        """With only the points where the flat boolean `mask` is true. Every row stays."""
+        """With only some of the points. Every row stays.
+
+        Args:
+            mask: A flat array with a boolean for each point.
+
+        Example:
+            >>> from trajfeed.shards import TrajectoryBatch
+            >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+            >>> batch.keep_points(batch["speed"] > 3).lengths.tolist()
+            [1, 2]
+        """
         mask = np.ascontiguousarray(mask)
         if mask.dtype != np.bool_ or mask.shape != (self.num_points,):
             raise UsageError(
@@ -166,7 +224,17 @@ class TrajectoryBatch:
         return self.select_points(*kept_points(self.offsets, mask))
 
     def take(self, rows: Any) -> "TrajectoryBatch":
-        """The given rows, by number in any order or by boolean mask, with their index and keys."""
+        """Some of the rows, with their index and keys.
+
+        Args:
+            rows: Places in this batch, in any order, or a boolean for each row.
+
+        Example:
+            >>> from trajfeed.shards import TrajectoryBatch
+            >>> batch = TrajectoryBatch([0, 2, 5], {"speed": [3, 4, 0, 9, 8]})
+            >>> batch.take([1, 0])["speed"].tolist()
+            [0, 9, 8, 3, 4]
+        """
         rows = np.atleast_1d(rows)
         rows = np.arange(len(self))[rows if rows.size else []] if rows.dtype.kind != "i" else rows
         index = self.index[rows]
@@ -184,7 +252,12 @@ class TrajectoryBatch:
         )
 
     def with_keys(self, seed: int, epoch: int = 0) -> "TrajectoryBatch":
-        """With the random keys that a stream of this `seed` gives these rows in this `epoch`."""
+        """With the random keys that a stream gives these rows, and so with the same noise.
+
+        Args:
+            seed: The stream's seed.
+            epoch: The stream's epoch.
+        """
         return self.replace(keys=draw_each(key_of(seed, epoch), self.index))
 
     # The contract for transforms, collates and sources. It checks nothing and copies nothing, and
@@ -201,7 +274,17 @@ class TrajectoryBatch:
         keys: Keys | None = None,
         notes: Mapping[str, Any] | None = None,
     ) -> "TrajectoryBatch":
-        """A batch of ready point columns and trajectory columns."""
+        """A batch of ready columns. Nothing is checked or copied.
+
+        Args:
+            offsets: Where each row's points start, and last the number of points.
+            points: The point columns, as in `point_data`.
+            rows: The trajectory columns, as in `trajectory_data`.
+            index: Each row's number in its split.
+            valid: False for a filler. By default all are true.
+            keys: Each row's random key.
+            notes: See `notes`.
+        """
         batch = object.__new__(TrajectoryBatch)
         batch.offsets, batch._points, batch._rows, batch.index = offsets, points, rows, index
         batch.valid = np.ones(len(index), np.bool_) if valid is None else valid
@@ -233,7 +316,11 @@ class TrajectoryBatch:
         return fresh_keys(len(self)) if self._keys is None else self._keys
 
     def column(self, name: str) -> Column:
-        """A point or trajectory column as it is held."""
+        """A column as it is held: text is `Strings`, which are codes into a dictionary.
+
+        Args:
+            name: Of a point column or a trajectory column.
+        """
         column = self._points.get(name)
         if column is None and (column := self._rows.get(name)) is None:
             raise missing_column(name, [*self._points, *self._rows])
@@ -248,7 +335,15 @@ class TrajectoryBatch:
         keys: Keys | None = None,
         notes: Mapping[str, Any] | None = None,
     ) -> "TrajectoryBatch":
-        """With the given parts swapped whole."""
+        """With the given parts swapped whole. Nothing is checked or copied.
+
+        Args:
+            offsets: Where each row's points start, and last the number of points.
+            points: The point columns, as in `point_data`.
+            rows: The trajectory columns, as in `trajectory_data`.
+            keys: Each row's random key.
+            notes: See `notes`.
+        """
         return self.from_parts(
             self.offsets if offsets is None else offsets,
             self._points if points is None else points,
@@ -260,11 +355,21 @@ class TrajectoryBatch:
         )
 
     def select_points(self, offsets: Ints, points: Ints) -> "TrajectoryBatch":
-        """With the flat positions `points`, under new `offsets`. A column is copied when read."""
+        """With the given points. Nothing is checked, and a column is copied only when it is read.
+
+        Args:
+            offsets: Where each row starts in `points`, and last their number.
+            points: Positions in the flat columns.
+        """
         return self.replace(offsets=offsets, points=choose_points(self._points, points))
 
     def slice_rows(self, start: int, end: int) -> "TrajectoryBatch":
-        """The rows from `start` up to `end`, as views of this batch's arrays."""
+        """A run of rows, as views of this batch's arrays.
+
+        Args:
+            start: The first row.
+            end: The row after the last.
+        """
         offsets = self.offsets[start : end + 1]
         first, last = offsets[0], offsets[-1]
         return self.from_parts(

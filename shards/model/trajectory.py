@@ -78,10 +78,12 @@ class Item:
 
     @property
     def id(self) -> str | None:
+        """The trajectory's own id, or None."""
         return self._values.get("id")
 
     @property
     def entity_id(self) -> str | None:
+        """The user, taxi or ship, or None."""
         return self._values.get("entity_id")
 
     @property
@@ -124,11 +126,12 @@ class Trajectory(Item):
         planar: Whether `seq` is on a plane, such as a pitch or a room, and not in degrees.
         trajectory_columns: Values for the whole trajectory. Here a sequence is one vector.
 
-    >>> from trajfeed.shards import Trajectory
-    >>> poses = {"pose": [[0, 0, 1], [0, 1, 0]]}
-    >>> walk = Trajectory([[1, 2], [1, 3]], columns=poses, trajectory_columns={"goal": [4.0, 5.0]})
-    >>> walk["pose"].shape, walk["goal"]
-    ((2, 3), array([4., 5.]))
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> poses, goal = {"pose": [[0, 0, 1], [0, 1, 0]]}, {"goal": [4.0, 5.0]}
+        >>> walk = Trajectory([[1, 2], [1, 3]], columns=poses, trajectory_columns=goal)
+        >>> walk["pose"].shape, walk["goal"]
+        ((2, 3), array([4., 5.]))
     """
 
     __slots__ = ()
@@ -162,6 +165,7 @@ class Trajectory(Item):
 
     @property
     def seq(self) -> Array:
+        """The positions as (n, 2): longitude and latitude, or x and y."""
         return np.column_stack([self[n] for n in position_columns(self._points) or ("lon", "lat")])
 
 
@@ -176,9 +180,10 @@ class LocSeq(Item):
         columns: More columns, as for `Trajectory`.
         trajectory_columns: Values for the whole sequence, as for `Trajectory`.
 
-    >>> from trajfeed.shards import LocSeq
-    >>> LocSeq(["home", 17, "home"], "ana").seq
-    ['home', '17', 'home']
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> LocSeq(["home", 17, "home"], "ana").seq
+        ['home', '17', 'home']
     """
 
     __slots__ = ()
@@ -197,6 +202,7 @@ class LocSeq(Item):
 
     @property
     def seq(self) -> list[str]:
+        """The locations, in order."""
         return list(self["loc"])
 
 

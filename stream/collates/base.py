@@ -59,26 +59,51 @@ class Collate(Step):
         return self._collate(self.transform.apply(batch_of(batch)))
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
-        """One or more batches, each with the rows of `batch` in their order."""
+        """Does each row's work. Returns one or more batches, each with the same rows in order.
+
+        Args:
+            batch: The rows of one batch, or of many if the collate is `independent`.
+        """
         return (batch,)
 
     def lengths(self, parts: Parts) -> list[Ints]:
-        """For each field that is padded on its own, the places that each row fills."""
+        """For each field that is padded on its own, the places that each row fills.
+
+        Args:
+            parts: What `prepare` gave.
+        """
         return [part.lengths for part in parts]
 
     def widths(self, lengths: list[Ints]) -> list[Ints]:
-        """How wide rows of these `lengths` make each field: more, if the collate rounds up."""
+        """How wide each row makes each field: more than its length, if the collate rounds up.
+
+        Args:
+            lengths: What `lengths` gave.
+        """
         return lengths
 
     def longest(self, length: int | None) -> list[int] | None:
-        """A bound on each of `lengths`, for rows of at most `length` points. None is no bound."""
+        """A bound on each of `lengths`, or None if there is no bound.
+
+        Args:
+            length: The most points that a row has before `prepare`, or None if that is unknown.
+        """
         return None if length is None or type(self).prepare is not Collate.prepare else [length]
 
     def check_shape(self, shape: Shape) -> None:
-        """Raise `UsageError` if `lay_out` cannot make batches of this kind of shape."""
+        """Raise `UsageError` if `lay_out` cannot make batches of this kind of shape.
+
+        Args:
+            shape: What a stream with `pack` or `shapes` will ask for.
+        """
 
     def lay_out(self, parts: Parts, shape: Shape) -> Any:
-        """What the loop receives for one batch. Give `shape` to `Padding`, which keeps to it."""
+        """What the loop receives for one batch.
+
+        Args:
+            parts: What `prepare` gave, for this batch's rows.
+            shape: What the stream wants. Give it to `Padding`, which keeps to it.
+        """
         raise NotImplementedError
 
     def _collate(self, batch: TrajectoryBatch) -> Any:

@@ -33,7 +33,12 @@ class Shape(NamedTuple):
     lines: int = 0
 
     def of_fields(self, start: int, end: int) -> "Shape":
-        """The shape of some fields alone, for a collate that pads several."""
+        """The shape of some fields alone, for a collate that pads several.
+
+        Args:
+            start: The first field, counting from 0.
+            end: The field after the last.
+        """
         return Shape(self.widths[start:end], self.lines) if self.widths else self
 
 
@@ -99,16 +104,31 @@ class Padding:
         return dict(zip(("position_ids", "segment_ids", "cu_seqlens"), fields, strict=True))
 
     def pad(self, values: Array, fill: float = 0) -> Array:
-        """`values`, one for each point, as [lines, width] or for vectors [lines, width, D]."""
+        """A flat column as [lines, width], or for vectors [lines, width, D].
+
+        Args:
+            values: One for each point.
+            fill: What the other places hold.
+        """
         return self._spread(values, self._batch.offsets, self._bos, fill)
 
     def pad_places(self, values: Array, fill: float = 0) -> Array:
-        """The same for `values` that have one for each filled place, `bos` and `eos` included."""
+        """As `pad`, for values that cover `bos` and `eos` too.
+
+        Args:
+            values: One for each place that a row fills.
+            fill: What the other places hold.
+        """
         offsets = self._batch.offsets + np.arange(len(self.lengths) + 1) * (self._bos + self._eos)
         return self._spread(values, offsets, False, fill)
 
     def pad_tokens(self, tokens: Array, tokenizer: Tokenizer) -> Array:
-        """`tokens` as int64, with the tokenizer's `bos`, `eos` and `pad` in their places."""
+        """Tokens as int64 [lines, width], with `bos`, `eos` and `pad` in their places.
+
+        Args:
+            tokens: One for each point.
+            tokenizer: Gives the three special ids.
+        """
         bos = tokenizer.bos if self._bos else _ABSENT
         eos = tokenizer.eos if self._eos else _ABSENT
         if tokens.dtype != np.int32:
@@ -118,7 +138,11 @@ class Padding:
         return padded
 
     def columns(self, names: Iterable[str]) -> dict[str, Any]:
-        """Point columns padded, trajectory columns as they are, and strings as a list a row."""
+        """Point columns padded, trajectory columns as they are, and strings as a list a row.
+
+        Args:
+            names: The columns of the batch to lay out.
+        """
         return {name: self._column(name) for name in names}
 
     def _spread(self, values: Array, offsets: Ints, shift: int, fill: float) -> Array:
