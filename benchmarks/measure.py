@@ -91,19 +91,25 @@ def machine() -> Figures:
 
 
 def command(
-    run: Callable[[float, int, Path], Figures], show: Callable[[Figures], str] | None = None
+    run: Callable[..., Figures], show: Callable[[Figures], str] | None = None, **switches: str
 ) -> None:
-    """A benchmark's `main`: reads the flags, calls `run`, and prints the figures."""
+    """A benchmark's `main`: reads the flags, calls `run(scale, passes, work)`, and prints.
+
+    Each of `switches` names one more flag and gives its help. `run` gets it as a keyword.
+    """
     parser = argparse.ArgumentParser()
     parser.add_argument("--scale", type=float, default=1.0, help="1 is the full size")
     parser.add_argument("--passes", type=int, default=5)
     parser.add_argument("--work", type=Path, default=WORK, help="keeps data and environments")
     parser.add_argument("--json", type=Path, help="also save the figures to this file")
+    for name, text in switches.items():
+        parser.add_argument(f"--{name}", action="store_true", help=text)
     flags = parser.parse_args()
     if flags.scale <= 0 or flags.passes < 1:
         parser.error("--scale must be above 0, and --passes at least 1")
     flags.work.mkdir(parents=True, exist_ok=True)
-    figures = run(flags.scale, flags.passes, flags.work.resolve())
+    chosen = {name: getattr(flags, name) for name in switches}
+    figures = run(flags.scale, flags.passes, flags.work.resolve(), **chosen)
     text = json.dumps(figures, indent=2)
     if flags.json:
         flags.json.write_text(text + "\n")

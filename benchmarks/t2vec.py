@@ -1,9 +1,11 @@
 """The t2vec job, for trajfeed and its peers: `python -m benchmarks.t2vec`.
 
 One shuffled epoch of taxi trips from local disk, in batches of 256: read, downsample, distort,
-tokenize source and target, and pad. The first run installs the peers, which takes a few minutes.
+tokenize source and target, and pad. The composed job does that work with public transforms, as a
+user's own pipeline would. The first run installs the peers, which takes a few minutes.
 """
 
+import inspect
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,43 +13,71 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.measure import Figures
-from benchmarks.peers.contest import Contender, Job, contest, table
+from benchmarks.peers.contest import Contender, Job, contest, fresh_starts, table
 from benchmarks.peers.contract import BOS, EOS, fingerprints
 from benchmarks.peers.vectorised import Grid
 from benchmarks.trips import made_once, trip_count
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.synthetic import PORTO_BOX, taxi_lengths, taxi_trips
+from trajfeed.stream import StreamLoader
 
-OURS = [
-    Contender("trajfeed", "trajfeed_t2vec", variant="parquet"),
-    Contender("trajfeed, Arrow shards", "trajfeed_t2vec", variant="arrow"),
-]
+TRAJFEED = Contender("trajfeed", "trajfeed_t2vec", variant="parquet")
+OURS = [TRAJFEED, Contender("trajfeed, Arrow shards", "trajfeed_t2vec", variant="arrow")]
+RELEASE = replace(TRAJFEED, name="trajfeed 0.1.0", peer="release")
+ON_OLD_SHARDS = replace(TRAJFEED, name="trajfeed, shards written by 0.1.0", reads="release")
 YARDSTICKS = [
     Contender("Read limit", "read_limit"),
     Contender("NumPy baseline", "numpy_t2vec", shuffles=False),
 ]
+TRAJDL = Contender("TrajDL", "trajdl_t2vec", "trajdl", share=0.05)
 PEERS = [
-    Contender("LitData", "litdata_t2vec", "litdata"),
     Contender("Hugging Face datasets", "datasets_t2vec", "datasets"),
+    Contender("LitData", "litdata_t2vec", "litdata"),
     Contender("MosaicML Streaming", "streaming_t2vec", "streaming", share=0.25),
     Contender("WebDataset", "webdataset_t2vec", "webdataset", share=0.25),
-    Contender("TrajDL", "trajdl_t2vec", "trajdl", share=0.1),
+    TRAJDL,
 ]
+TITLES = {
+    "one_core": "The t2vec job on one core",
+    "composed": "The composed job on one core",
+    "composed_32": "The composed job on one core, in batches of 32",
+    "two_cores": "The t2vec job on two cores, where peers have two workers",
+}
 
 
-def run(scale: float, passes: int, work: Path, *, peers: bool = True) -> Figures:
-    job = make_job(trip_count(scale), work)
-    rivals = PEERS if peers else []
+def run(
+    scale: float, passes: int, work: Path, *, peers: bool = True, quick: bool = False
+) -> Figures:
+    job = replace(make_job(trip_count(scale), work), seconds=min(scale, 0.5 if quick else 1))
+    composed = replace(job, composed=True)
+    release = [RELEASE] if peers else []
+    rivals = PEERS if peers and not quick else []
+    ours = [TRAJFEED] if quick else OURS + YARDSTICKS
+    on_old_shards = [ON_OLD_SHARDS] if peers and not quick else []
+    composers = [rival for rival in rivals if rival != TRAJDL]  # it has only t2vec's own steps
     figures = {
         "machine": measure.machine(),
         "passes": passes,
-        "one_core": contest(job, OURS + YARDSTICKS + rivals, 1, passes),
+        "one_core": contest(job, ours + release + on_old_shards + rivals, 1, passes),
+        "composed": contest(composed, [TRAJFEED, *release, *composers], 1, passes),
+        "composed_32": contest(replace(composed, batch_size=32), [TRAJFEED, *release], 1, passes),
     }
     if measure.usable_cores() >= 2:
-        ours, *theirs = (replace(contender, workers=2) for contender in [OURS[0], *rivals])
-        alone = replace(OURS[0], name="trajfeed, no workers")
-        figures["two_cores"] = contest(job, [ours, alone, *theirs], 2, passes)
-    return figures
+        ways = [
+            replace(TRAJFEED, name="trajfeed, two threads", threads=2),
+            replace(TRAJFEED, name="trajfeed, one core", cores=1),
+            replace(TRAJFEED, name="trajfeed, defaults"),
+        ]
+        if "num_threads" not in inspect.signature(StreamLoader).parameters:
+            ways = ways[:0:-1]
+        if rivals:
+            ways += [replace(TRAJFEED, name="trajfeed, two workers", workers=2), RELEASE]
+            ways += [replace(rival, workers=2) for rival in rivals]
+        figures["two_cores"] = contest(job, ways, 2, passes)
+    if quick:
+        return figures
+    starters = [each for each in [TRAJFEED, *release] if "rate" in figures["one_core"][each.name]]
+    return figures | {"start": fresh_starts(job, starters, passes)}
 
 
 def make_job(count: int, work: Path) -> Job:
@@ -70,13 +100,19 @@ def make_job(count: int, work: Path) -> Job:
 
 
 def show(figures: Figures) -> str:
-    titles = {"one_core": "One core, no workers", "two_cores": "Two cores, two workers"}
-    parts = [f"{title}\n\n{table(figures[key])}" for key, title in titles.items() if key in figures]
-    return "\n\n".join(parts)
+    parts = [f"{title}\n\n{table(figures[key])}" for key, title in TITLES.items() if key in figures]
+    if "start" not in figures:
+        return "\n\n".join(parts)
+    lines = ["| Contender | Figure | Measured | trajfeed over it |", "|---|---|---|---|"]
+    for name, row in figures["start"].items():
+        for key, figure in row.items():
+            ratio = measure.spread(figure["ratio"], ".2f") if "ratio" in figure else ""
+            lines.append(f"| {name} | {key} | {measure.spread(figure, '.3g')} | {ratio} |")
+    return "\n\n".join([*parts, "The first batch, and peak memory", "\n".join(lines)])
 
 
 def main() -> None:
-    measure.command(run, show)
+    measure.command(run, show, quick="only the rates of trajfeed and its release 0.1.0")
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +19,7 @@ from typing import Any
 import trajfeed.shards
 from benchmarks import measure
 from benchmarks.measure import Figures
-from benchmarks.peers.contract import Task
+from benchmarks.peers.contract import BATCH_SIZE, Task
 from benchmarks.peers.environments import REQUIREMENTS, InstallError, python_for
 
 HERE = Path(__file__).resolve().parent
@@ -45,6 +47,9 @@ class Contender:
     share: float = 1.0  # of the job's rows, to keep a slow peer's passes short
     shuffles: bool = True
     workers: int = 0
+    threads: int = 0
+    cores: int | None = None  # by default, the contest's
+    reads: str | None = None  # a peer, named earlier in the contest, whose stored data it reads
 
 
 @dataclass(frozen=True)
@@ -52,13 +57,16 @@ class Job:
     source: Path
     rows: list[int]  # the fingerprint that each row must have, in stored order
     work: Path
+    seconds: float = 0.0  # a pass goes on for whole epochs until it has taken this long
+    composed: bool = False
+    batch_size: int = BATCH_SIZE
 
 
 def contest(job: Job, contenders: Sequence[Contender], cores: int, passes: int) -> Figures:
     """Each contender's figures by name. `speedup` is the first one's rate over its own."""
     figures: Figures = {}
     entrants: dict[str, _Entrant] = {}
-    with measure.pinned(cores), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         for contender in contenders:
             print(f"{job.source.stem}, {cores} core(s): {contender.name}", file=sys.stderr)
             try:
@@ -69,17 +77,47 @@ def contest(job: Job, contenders: Sequence[Contender], cores: int, passes: int) 
             entrant.store()
             figures[contender.name] = entrant.check()  # this is also the warm-up epoch
             entrants[contender.name] = entrant
-        timers = {name: partial(entrant.ask, "time") for name, entrant in entrants.items()}
+        timers = {name: partial(each.ask, f"time {job.seconds}") for name, each in entrants.items()}
         timings = measure.interleave(timers, passes, warm_up=False)
-    rates = {name: [t["rows"] / t["wall"] for t in timings[name]] for name in timings}
+    rates = {name: [sum(t["rows"]) / t["wall"] for t in timings[name]] for name in timings}
     for name, entrant in entrants.items():
-        if any(timing["rows"] != entrant.task.count for timing in timings[name]):
+        if any(set(timing["rows"]) != {entrant.task.count} for timing in timings[name]):
             raise ContestError(f"{name} did not deliver {entrant.task.count} rows in every pass.")
         figures[name]["rate"] = measure.summary(rates[name])
         figures[name]["speedup"] = measure.ratio(rates[contenders[0].name], rates[name])
         if not entrant.task.workers:
-            cpu_rates = [t["rows"] / t["cpu"] for t in timings[name]]
+            cpu_rates = [sum(t["rows"]) / t["cpu"] for t in timings[name]]
             figures[name]["rate_by_cpu_time"] = measure.summary(cpu_rates)
+    return figures
+
+
+def fresh_starts(job: Job, contenders: Sequence[Contender], passes: int) -> Figures:
+    """Seconds to the first batch and peak megabytes, in a new process on one core each pass.
+
+    The contenders have stored their data in an earlier contest. `ratio` is the first one's figure
+    over this one's.
+    """
+
+    def start(contender: Contender) -> dict[str, float]:
+        with contextlib.closing(entrant := _Entrant(contender, job, 1)):
+            reply = entrant.ask("start")
+        if reply["rows"] != entrant.task.count:
+            raise ContestError(f"{contender.name} did not deliver {entrant.task.count} rows.")
+        return {
+            "seconds": reply["first"] - entrant.started,
+            "seconds_after_imports": reply["first"] - reply["imported"],
+            "megabytes": reply["memory"] / 1e6,
+            "megabytes_after_imports": (reply["memory"] - reply["memory_imported"]) / 1e6,
+        }
+
+    ways = {contender.name: partial(start, contender) for contender in contenders}
+    results = measure.interleave(ways, passes, warm_up=False)  # the contest compiled the kernels
+    first, figures = results[contenders[0].name], {name: {} for name in results}
+    for name, key in itertools.product(results, first[0]):
+        values = [result[key] for result in results[name]]
+        figures[name][key] = measure.summary(values)
+        if all(values):
+            figures[name][key]["ratio"] = measure.ratio([result[key] for result in first], values)
     return figures
 
 
@@ -103,8 +141,11 @@ class _Entrant:
     def __init__(self, contender: Contender, job: Job, cores: int) -> None:
         self.contender, self.job = contender, job
         python = python_for(contender.peer, job.work) if contender.peer else sys.executable
+        owner, cores = contender.reads or contender.peer, contender.cores or cores
+        if contender.reads:
+            python_for(contender.reads, job.work)  # without that peer, there is nothing to read
         count = min(len(job.rows), max(2_000, round(len(job.rows) * contender.share)))
-        name = "-".join(filter(None, [contender.module, contender.variant, str(count)]))
+        name = "-".join(filter(None, [contender.module, owner, contender.variant, str(count)]))
         self.folder = job.work / "data" / name
         self.task = Task(
             str(job.source),
@@ -112,8 +153,11 @@ class _Entrant:
             count,
             contender.workers,
             contender.variant,
+            job.composed,
+            job.batch_size,
+            contender.threads,
         )
-        self.log = job.work / "logs" / f"{name}-{contender.workers}.log"
+        self.log = job.work / "logs" / f"{job.source.stem}, {contender.name}.log"
         self.log.parent.mkdir(exist_ok=True)
         command = [str(python), "-m", "benchmarks.peers.serve"]
         command += [
@@ -121,7 +165,8 @@ class _Entrant:
             json.dumps(dataclasses.asdict(self.task)),
         ]
         settings = {"OMP_NUM_THREADS": str(cores), "HF_HOME": str(self.folder / "cache")}
-        with self.log.open("w") as log:
+        with self.log.open("w") as log, measure.pinned(cores):
+            self.started = time.time()
             self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -144,11 +189,14 @@ class _Entrant:
 
     def store(self) -> None:
         """Has the data stored, unless the same code has already stored the same source."""
-        inputs = [HERE / f"{self.contender.module}.py", HERE / "environments.py"]
+        if self.contender.reads:
+            return
+        inputs = [HERE / f"{self.contender.module}.py"]
         if not self.contender.peer:
             inputs += sorted(Path(trajfeed.shards.__file__).parent.rglob("*.py"))
         code = b"".join(path.read_bytes() for path in inputs)
-        digest = hashlib.sha256(code + str(self.job.rows[: self.task.count]).encode()).hexdigest()
+        rest = REQUIREMENTS.get(self.contender.peer), self.job.rows[: self.task.count]
+        digest = hashlib.sha256(code + str(rest).encode()).hexdigest()
         stamp = self.folder / "stored.txt"
         if not stamp.exists() or stamp.read_text() != digest:
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -26,6 +26,9 @@ class Task:
     count: int  # how many of the source's rows to take
     workers: int = 0
     variant: str = ""
+    composed: bool = False  # two padded views with their masks, in place of t2vec's pair
+    batch_size: int = BATCH_SIZE  # only trajfeed is asked for another
+    threads: int = 0  # only trajfeed is asked for any
 
     def arrays(self, *names: str) -> list[NDArray[Any]]:
         with np.load(self.source) as arrays:
@@ -57,11 +60,20 @@ def with_specials(meanings: Any) -> Ints:
 
 
 def t2vec_contents(cells: Any) -> Callable[[Any], Contents]:
-    """Reads batches with `src`, `lengths` and `target`, given each ordinary token's cell."""
+    """Reads batches of the t2vec job or the composed one, given each ordinary token's cell."""
     table = with_specials(cells)
-    return lambda batch: Contents(
-        table[batch.target.numpy()], int(np.asarray(batch.lengths).sum()), batch.src.numel()
-    )
+
+    def contents(batch: Any) -> Contents:
+        if not hasattr(batch, "views"):
+            tokens = int(np.asarray(batch.lengths).sum())
+            return Contents(table[batch.target.numpy()], tokens, batch.src.numel())
+        noisy, clean = batch.views
+        values = np.where(clean.attention_mask.numpy(), table[clean.token.numpy()], PAD)
+        values = np.pad(values, [(0, 0), (1, 1)], constant_values=(BOS, PAD))
+        values[np.arange(len(values)), clean.lengths.numpy() + 1] = EOS
+        return Contents(values, int(noisy.attention_mask.sum()), noisy.token.numel())
+
+    return contents
 
 
 def tuler_contents(locations: Any, users: Any) -> Callable[[Any], Contents]:

@@ -8,12 +8,11 @@ interleaved shards. Streaming from Parquet is slower, and then sleeps 5 s at the
 from collections.abc import Iterator
 
 import datasets
-import numpy as np
 import pyarrow as pa
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.peers.contract import BATCH_SIZE, Feed, Task, t2vec_contents
-from benchmarks.peers.vectorised import Pair, T2Vec, tensors
+from benchmarks.peers.vectorised import T2Vec, tensors
 
 
 class Tables(IterableDataset[pa.Table]):
@@ -40,17 +39,11 @@ def store(task: Task) -> None:
 
 def feed(task: Task) -> Feed:
     box, cells = task.arrays("box", "cells")
-    t2vec = T2Vec(box, cells)
-
-    def collate(table: pa.Table) -> Pair:
-        lists = table["points"].combine_chunks()
-        points = lists.flatten().to_numpy().reshape(-1, 2)
-        return t2vec(points, np.diff(lists.offsets.to_numpy()) // 2)
-
+    t2vec = T2Vec(box, cells, task.composed)
     loader = DataLoader(
         Tables(task.folder),
         batch_size=None,
-        collate_fn=collate,
+        collate_fn=lambda table: t2vec.from_lists(table["points"].combine_chunks()),
         num_workers=task.workers,
         persistent_workers=task.workers > 0,
     )

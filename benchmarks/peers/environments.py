@@ -52,6 +52,8 @@ REQUIREMENTS = {
         "tifffile==2026.3.3 obstore==0.12.1 tqdm==4.70.2",
         bare="litdata==0.2.76",
     ),
+    "lancedb": Requirements("lancedb==0.42.1 pyarrow==27.0.0 numpy==2.4.6"),
+    "zephon": Requirements("zephon==0.2.0 pyarrow==27.0.0 numpy==2.4.6"),
     "webdataset": Requirements("webdataset==1.0.2 numpy==2.4.6"),
     "datasets": Requirements("datasets==5.2.0 pyarrow==27.0.0 numpy==2.4.6"),
     "streaming": Requirements(

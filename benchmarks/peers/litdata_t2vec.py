@@ -26,7 +26,7 @@ def feed(task: Task) -> Feed:
     loader = StreamingDataLoader(
         StreamingDataset(task.folder, shuffle=True, batch_decode="all" if task.workers else "auto"),
         batch_size=BATCH_SIZE,
-        collate_fn=T2Vec(box, cells).from_bytes,
+        collate_fn=T2Vec(box, cells, task.composed).from_bytes,
         num_workers=task.workers,
         persistent_workers=task.workers > 0,
     )

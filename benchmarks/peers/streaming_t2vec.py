@@ -25,7 +25,7 @@ def store(task: Task) -> None:
 
 def feed(task: Task) -> Feed:
     box, cells = task.arrays("box", "cells")
-    t2vec = T2Vec(box, cells)
+    t2vec = T2Vec(box, cells, task.composed)
     loader = DataLoader(
         streaming.LocalDataset(task.folder),
         batch_size=BATCH_SIZE,

@@ -22,6 +22,20 @@ class Pair(NamedTuple):
     target: Any
 
 
+class View(NamedTuple):
+    token: Any
+    lengths: Any
+    attention_mask: Any
+
+
+class Views(NamedTuple):
+    views: list[View]
+    lengths: Any
+
+
+Batch = Pair | Views
+
+
 class Grid:
     """Web Mercator cells over a box, counted from its south-west corner."""
 
@@ -49,23 +63,24 @@ class Grid:
 class T2Vec:
     """Downsamples, distorts, tokenizes and pads. `cells` is the vocabulary, in token order.
 
+    It does the composed job in the same single function, which no peer's own steps would match.
     Batches stay NumPy until `tensors`, since that is the quicker way out of a DataLoader's worker.
     """
 
-    def __init__(self, box: Any, cells: Ints) -> None:
-        self.grid = Grid(box)
+    def __init__(self, box: Any, cells: Ints, composed: bool = False) -> None:
+        self.grid, self.composed = Grid(box), composed
         self.bos, self.eos, unk, _, self.pad = range(len(cells), len(cells) + 5)
         self.tokens = np.full(self.grid.size + 1, unk, np.int32)
         self.tokens[cells] = np.arange(len(cells))
         self.rng: np.random.Generator | None = None
 
-    def __call__(self, points: Floats, lengths: Ints) -> Pair:
+    def __call__(self, points: Floats, lengths: Ints) -> Batch:
         rng = self.rng = self.rng or np.random.default_rng()  # made late, so that workers differ
         ends = np.cumsum(lengths)
         starts = ends - lengths
         x, y = self.grid.project(points)
         cells = self.grid.cells(x, y)
-        target, _ = self._padded(cells, starts, with_ends=True)
+        clean = self._padded(cells, starts, with_ends=not self.composed)
 
         keep = self._draws(rng, DROP_RATES, lengths) >= 0
         keep[starts] = keep[ends - 1] = True
@@ -77,9 +92,17 @@ class T2Vec:
         cells[moved] = self.grid.cells(
             x[origin] + noise * np.cos(angle), y[origin] + noise * np.sin(angle)
         )
-        return Pair(*self._padded(cells, starts, with_ends=False), target)
+        noisy = self._padded(cells, starts, with_ends=False)
+        if self.composed:
+            return Views([_view(*noisy), _view(*clean)], lengths)
+        return Pair(*noisy, clean[0])
 
-    def from_bytes(self, trips: Sequence[bytes]) -> Pair:
+    def from_lists(self, lists: Any) -> Batch:
+        """For an Arrow array of trips, each a flat list of its coordinates."""
+        points = lists.flatten().to_numpy().reshape(-1, 2)
+        return self(points, np.diff(lists.offsets.to_numpy()) // 2)
+
+    def from_bytes(self, trips: Sequence[bytes]) -> Batch:
         """For trips stored as the raw bytes of their (n, 2) float64 points."""
         points = np.frombuffer(b"".join(trips), np.float64).reshape(-1, 2)
         return self(points, np.fromiter(map(len, trips), np.int64, len(trips)) // 16)
@@ -107,5 +130,14 @@ class T2Vec:
         return padded, lengths
 
 
-def tensors(batches: Iterable[Pair]) -> Iterator[Pair]:
-    return (Pair(*map(torch.from_numpy, batch)) for batch in batches)
+def _view(tokens: Ints, lengths: Ints) -> View:
+    return View(tokens, lengths, np.arange(tokens.shape[1]) < lengths[:, None])
+
+
+def tensors(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        if isinstance(batch, Pair):
+            yield Pair(*map(torch.from_numpy, batch))
+        else:
+            views = [View(*map(torch.from_numpy, view)) for view in batch.views]
+            yield Views(views, torch.from_numpy(batch.lengths))

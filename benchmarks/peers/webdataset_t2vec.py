@@ -30,7 +30,7 @@ def store(task: Task) -> None:
 
 def feed(task: Task) -> Feed:
     box, cells = task.arrays("box", "cells")
-    t2vec = T2Vec(box, cells)
+    t2vec = T2Vec(box, cells, task.composed)
     shards = sorted(map(str, Path(task.folder).glob("*.tar")))
     trips = webdataset.WebDataset(shards, shardshuffle=SHARDS).shuffle(2_048)
     loader = DataLoader(

@@ -28,7 +28,7 @@ def test_the_t2vec_job_gives_figures_for_our_side(figures):
     assert list(rows) == [contender.name for contender in t2vec.OURS + t2vec.YARDSTICKS]
     assert all(row["rows"] == 2_000 and row["rate"]["median"] > 0 for row in rows.values())
     assert rows["trajfeed"]["padding"] < rows["NumPy baseline"]["padding"]
-    assert ("trajfeed, no workers" in t2vec.show(figures)) == (measure.usable_cores() > 1)
+    assert ("trajfeed, one core" in t2vec.show(figures)) == (measure.usable_cores() > 1)
 
 
 def test_the_peers_function_perturbs_as_much_as_ours(figures):
@@ -60,9 +60,9 @@ def test_a_peer_that_cannot_be_installed_gets_no_figure(work, monkeypatch):
         raise environments.InstallError(f"no wheel of {peer}")
 
     monkeypatch.setattr(contest, "python_for", refuse)
-    rows = contest.contest(t2vec.make_job(600, work), [BASELINE, t2vec.PEERS[0]], 1, 1)
-    assert rows["LitData"] == {"not_installed": "no wheel of litdata"}
-    assert "| LitData | could not be installed |" in contest.table(rows)
+    rows = contest.contest(t2vec.make_job(600, work), [BASELINE, t2vec.TRAJDL], 1, 1)
+    assert rows["TrajDL"] == {"not_installed": "no wheel of trajdl"}
+    assert "| TrajDL | could not be installed |" in contest.table(rows)
 
 
 def test_a_fingerprint_tells_order_and_values_but_not_padding():
