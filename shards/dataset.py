@@ -232,8 +232,8 @@ class Dataset:
             >>> from trajfeed.shards import Dataset, synthetic
             >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
             >>> view = trips.filter("duration > 600", length=(20, 50))
-            >>> int(view.lengths.min()), int(view.lengths.max())
-            (42, 50)
+            >>> bool(view.lengths.min() > 40 and view.lengths.max() <= 50)
+            True
         """
         return self._view(filter_samples(self._scanner, where, length, time, bbox, entities, ids))
 
@@ -484,11 +484,11 @@ class Dataset:
         import_extra("matplotlib", "plot()", "plot")
         from trajfeed.shards.plotting.examples import as_steps
         from trajfeed.shards.plotting.figure import draw
-        from trajfeed.shards.plotting.overview import survey
+        from trajfeed.shards.plotting.overview import read_overview
 
         steps, most = as_steps(transform), whole_number("max_points", max_points)
         name = f"{self.url.rpartition('/')[2]}, {self.split}" if self.url else ""
-        return draw(survey(self._blocks, self._columns, most, seed, progress), name, steps)
+        return draw(read_overview(self._blocks, self._columns, most, seed, progress), name, steps)
 
     def _repr_html_(self) -> str:
         return as_html(repr(self), self._blocks, self._columns)

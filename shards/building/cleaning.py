@@ -19,7 +19,7 @@ from trajfeed.shards.building.arrow_batch import (
     hash_texts,
     mix,
 )
-from trajfeed.shards.building.checking import signs
+from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.ordering import LAST, missing_last, put_in_order
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.guessing.settings import Cut

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from trajfeed.shards.building import kernels
 from trajfeed.shards.building.arrow_batch import AGAIN, ORDER, UNSURE, ArrowBatch
-from trajfeed.shards.building.checking import signs
+from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Ints, view_numbers, wrap_numbers

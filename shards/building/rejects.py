@@ -4,8 +4,8 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from trajfeed.shards.exporting.cells import as_text_cell
 from trajfeed.shards.sources.rows import BadRow
+from trajfeed.shards.spreadsheets import as_text_cell
 from trajfeed.shards.storage.scratch import naming_full_scratch
 
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from trajfeed.shards.catalog.names import EXPORT_MARK
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.exporting.cells import FORMULA, PLAIN_NUMBER, as_text_cell
 from trajfeed.shards.exporting.shapes import as_geoparquet, by_point, unused_name
+from trajfeed.shards.spreadsheets import FORMULA, PLAIN_NUMBER, as_text_cell
 
 Writer = Callable[[Iterable[pa.Table], pa.NativeFile, str], None]
 """Takes the tables, the open file, and the name of the column that holds the split, if any."""

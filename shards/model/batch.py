@@ -151,7 +151,7 @@ class TrajectoryBatch:
         values = {k: v.tolist() if isinstance(v, Strings) else v for k, v in self._rows.items()}
         offsets, valid = self.offsets.tolist(), self.valid.tolist()
         for row, index in enumerate(self.index.tolist()):
-            yield kind._of(
+            yield kind.from_parts(
                 {name: column[offsets[row] : offsets[row + 1]] for name, column in points.items()},
                 {name: column[row] for name, column in values.items()},
                 self._notes,

@@ -37,17 +37,17 @@ def as_batch(items: TrajectoryBatch | Iterable[Item]) -> TrajectoryBatch:
             raise _not_a_trajectory(item)
     points = {
         name: as_column(name, _joined(name, [_point_values(item, name) for item in rows]))
-        for name in dict.fromkeys(name for item in rows for name in item._points)
+        for name in dict.fromkeys(name for item in rows for name in item.point_data)
     }
     given = {
-        name: [item._values.get(name) for item in rows]
-        for name in dict.fromkeys(name for item in rows for name in item._values)
+        name: [item.trajectory_data.get(name) for item in rows]
+        for name in dict.fromkeys(name for item in rows for name in item.trajectory_data)
     }
     values = {name: as_column(name, listed) for name, listed in given.items()}
     # A column of nothing but None has no type of its own, and takes that of the other items.
-    typed = ({k: v for k, v in item._points.items() if v.dtype != object} for item in rows)
-    notes = joined_notes(points, zip(typed, (item._notes for item in rows), strict=True))
-    notes |= {k: v for item in rows for k, v in item._notes.items() if k in values}
+    typed = ({k: v for k, v in item.point_data.items() if v.dtype != object} for item in rows)
+    notes = joined_notes(points, zip(typed, (item.notes for item in rows), strict=True))
+    notes |= {k: v for item in rows for k, v in item.notes.items() if k in values}
     index = [i if item.index is None else item.index for i, item in enumerate(rows)]
     return TrajectoryBatch.from_parts(
         offsets_of(np.array([len(item) for item in rows])),
@@ -75,7 +75,7 @@ def in_runs(items: Any) -> Iterator[TrajectoryBatch | list[Item]]:
     for item in items:
         if isinstance(item, Item):
             pending.append(item)
-            numbers = max(column.size for column in item._points.values())
+            numbers = max(column.size for column in item.point_data.values())
             points += numbers + 16  # an object weighs as much as some points
         if pending and (points >= _POINTS_AT_ONCE or not isinstance(item, Item)):
             yield pending
@@ -129,10 +129,10 @@ def batch_to_table(batch: TrajectoryBatch, times: Collection[str] = ()) -> pa.Ta
 
 def items_to_table(items: Sequence[Item]) -> pa.Table:
     """`items` as a table. Unlike a batch, it keeps datetimes, and integers beside missing ones."""
-    times = [name for name, values in items[0]._points.items() if values.dtype.kind == "M"]
+    times = [name for name, values in items[0].point_data.items() if values.dtype.kind == "M"]
     table = batch_to_table(as_batch(items), times)
     for number, name in enumerate(table.column_names):
-        values = [item._values.get(name) for item in items]
+        values = [item.trajectory_data.get(name) for item in items]
         known = [value for value in values if value is not None]
         if known and all(isinstance(v, int | np.integer | np.bool_ | date) for v in known):
             table = table.set_column(number, name, pa.array(values))
@@ -181,8 +181,8 @@ def _joined(name: str, parts: list[Array]) -> Array:
 
 
 def _point_values(item: Item, name: str) -> Any:
-    if name in item._points:
-        return item._points[name]
+    if name in item.point_data:
+        return item.point_data[name]
     if name == "time":
         return np.full(len(item), NO_TIME)
     raise DataError(f"{item!r} lacks the point column {name!r}, which other trajectories have.")

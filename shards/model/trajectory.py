@@ -63,7 +63,7 @@ class Item:
                 )
 
     @classmethod
-    def _of(
+    def from_parts(
         cls,
         points: dict[str, Array],
         values: dict[str, Any],
@@ -71,10 +71,34 @@ class Item:
         index: int,
         valid: bool,
     ) -> Self:
+        """One that holds these columns as they are: unchecked, and not copied.
+
+        Args:
+            points: The point columns by name.
+            values: The trajectory's own values by name.
+            notes: What more is known of a column, by its name.
+            index: Its row in the stored split.
+            valid: False for a filler.
+        """
         item = object.__new__(cls)
         item._points, item._values, item._notes = points, values, notes
         item.index, item.valid = index, valid
         return item
+
+    @property
+    def point_data(self) -> Mapping[str, Array]:
+        """The point columns by name, as they are held."""
+        return self._points
+
+    @property
+    def trajectory_data(self) -> Mapping[str, Any]:
+        """The trajectory's own values by name, the ids among them."""
+        return self._values
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """What more is known of a column, by its name, as in a batch."""
+        return self._notes
 
     @property
     def id(self) -> str | None:

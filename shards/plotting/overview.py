@@ -47,7 +47,7 @@ class Overview:
     outside: int = 0
 
 
-def survey(
+def read_overview(
     source: Source, columns: Sequence[ColumnSpec], max_points: int, seed: int, progress: Progress
 ) -> Overview:
     """Reads about `max_points`, in blocks from all over the dataset: it may not be shuffled."""

@@ -109,7 +109,12 @@ class Collate(Step):
     def _collate(self, batch: TrajectoryBatch) -> Any:
         return self.lay_out(self.prepare(batch), ANY_SHAPE)
 
-    def _declare_reads(self, reads: Iterable[str] | None) -> None:
+    def declare_reads(self, reads: Iterable[str] | None) -> None:
+        """Set `reads` to these, the `columns` and what the `transform` reads.
+
+        Args:
+            reads: The columns that the collate itself looks at. None stands for all.
+        """
         before = self.transform.reads
         self.reads = None if reads is None or before is None else before.union(reads, self.columns)
 

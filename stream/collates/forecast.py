@@ -40,7 +40,7 @@ class ForecastCollate(Collate, trusted=True):
     def __init__(self, observed: int, columns: Names = None, *, transform: Steps = None) -> None:
         super().__init__(columns, transform)
         self.observed = whole_number("observed", observed)
-        self._declare_reads((*FRAME, *_STEPS))
+        self.declare_reads((*FRAME, *_STEPS))
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
         points = [name for name in self.columns if name not in batch.trajectory_data] or _STEPS

@@ -31,7 +31,7 @@ class _ColumnsCollate(Collate, trusted=True):
     ) -> None:
         super().__init__(columns, transform)
         chooses = bool(stacked) or not _ALWAYS_PER_POINT.isdisjoint(self.columns)
-        self._declare_reads(stacked if chooses else None)
+        self.declare_reads(stacked if chooses else None)
         self.dtype = None if dtype is None else _float_type(dtype)
 
     def _names(self, batch: TrajectoryBatch) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ class _TokenCollate(Collate, trusted=True):
         super().__init__(columns, transform)
         self._tokenize = Tokenize(tokenizer)
         own = self._tokenize.reads
-        self._declare_reads(None if own is None else own.union(reads))
+        self.declare_reads(None if own is None else own.union(reads))
 
     @property
     def independent(self) -> bool:  # type: ignore[override]

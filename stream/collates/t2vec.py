@@ -64,7 +64,7 @@ class T2VecCollate(Collate, trusted=True):
             )
         super().__init__(columns, transform)
         self.tokenizer, self.views = tokenizer, whole_number("views", views)
-        self._declare_reads(Tokenize(tokenizer).reads)
+        self.declare_reads(Tokenize(tokenizer).reads)
 
     @property
     def independent(self) -> bool:  # type: ignore[override]

@@ -50,7 +50,7 @@ class ViewsCollate(Collate, trusted=True):
         self.collate = PadCollate() if collate is None else collate
         super().__init__(columns, transform)
         inner = self._inner
-        self._declare_reads(columns_read(*self.chains, inner.transform, inner))
+        self.declare_reads(columns_read(*self.chains, inner.transform, inner))
 
     @property
     def independent(self) -> bool:  # type: ignore[override]

@@ -121,7 +121,12 @@ class Tokenizer:
         """Whether `encode` gives a token for each point of `batch`, and not for each row."""
         return True
 
-    def _read(self, columns: Iterable[str]) -> None:
+    def declare_reads(self, columns: Iterable[str]) -> None:
+        """Set `reads` to these, and any that the class itself declares.
+
+        Args:
+            columns: Those that `encode` looks at.
+        """
         self.reads = frozenset(columns).union(getattr(type(self), "reads", None) or ())
 
     def _content(self) -> dict[str, Any]:
@@ -138,30 +143,39 @@ class Tokenizer:
             )
         return self._specials[name]
 
-    def _sequence(
-        self, tokens: Ints, add_bos: bool, add_eos: bool, max_length: int | None, return_as: str
-    ) -> Any:
-        if return_as not in ("py", "np", "pt"):
-            raise UsageError(f"return_as must be 'py', 'np' or 'pt', not {return_as!r}.")
-        head, tail = [self.bos] if add_bos else [], [self.eos] if add_eos else []
-        if max_length is not None:
-            ends = len(head) + len(tail)
-            tokens = tokens[: whole_number("max_length", max_length, max(ends, 1)) - ends]
-        tokens = np.concatenate([np.array(head, np.int64), tokens, np.array(tail, np.int64)])
-        if return_as == "pt":
-            import torch
 
-            return torch.from_numpy(tokens)
-        return tokens if return_as == "np" else tokens.tolist()
+def as_sequence(
+    tokenizer: Tokenizer,
+    tokens: Ints,
+    add_bos: bool,
+    add_eos: bool,
+    max_length: int | None,
+    return_as: str,
+) -> Any:
+    """One trajectory's `tokens` as `tokenize_traj` and its like return them."""
+    if return_as not in ("py", "np", "pt"):
+        raise UsageError(f"return_as must be 'py', 'np' or 'pt', not {return_as!r}.")
+    head, tail = [tokenizer.bos] if add_bos else [], [tokenizer.eos] if add_eos else []
+    if max_length is not None:
+        ends = len(head) + len(tail)
+        tokens = tokens[: whole_number("max_length", max_length, max(ends, 1)) - ends]
+    tokens = np.concatenate([np.array(head, np.int64), tokens, np.array(tail, np.int64)])
+    if return_as == "pt":
+        import torch
 
-    def _checked_tokens(self, tokens: Any) -> Ints:
-        array = np.asarray(tokens.cpu() if hasattr(tokens, "cpu") else tokens)
-        if array.size and array.dtype.kind not in "iu":
-            raise UsageError(f"Tokens must be whole numbers, not {array.dtype}.")
-        wrong = array[(array < 0) | (array >= len(self))]
-        if wrong.size:
-            raise UsageError(f"There is no token {wrong[0]}: ids run from 0 to {len(self) - 1}.")
-        return array.astype(np.int64)
+        return torch.from_numpy(tokens)
+    return tokens if return_as == "np" else tokens.tolist()
+
+
+def checked_tokens(tokens: Any, size: int) -> Ints:
+    """A user's tokens as an array, if a vocabulary of this `size` has them all."""
+    array = np.asarray(tokens.cpu() if hasattr(tokens, "cpu") else tokens)
+    if array.size and array.dtype.kind not in "iu":
+        raise UsageError(f"Tokens must be whole numbers, not {array.dtype}.")
+    wrong = array[(array < 0) | (array >= size)]
+    if wrong.size:
+        raise UsageError(f"There is no token {wrong[0]}: ids run from 0 to {size - 1}.")
+    return array.astype(np.int64)
 
 
 def _encodes(kind: type) -> bool:

@@ -22,8 +22,10 @@ from trajfeed.stream.passes import one_pass
 from trajfeed.stream.tokenizers.base import (
     SPECIALS,
     Tokenizer,
+    as_sequence,
     checked_counts,
     checked_limits,
+    checked_tokens,
     commonest,
 )
 from trajfeed.stream.tokenizers.cell_table import CellTable
@@ -67,7 +69,7 @@ class CellTokenizer(Tokenizer, declared=True):
             raise UsageError("cells must be a list of cell ids, with none repeated.")
         self.cells: Array = grid.names(ids)
         self.counts = checked_counts(counts, len(ids))
-        self._read(("x", "y") if grid.planar else ("lon", "lat"))
+        self.declare_reads(("x", "y") if grid.planar else ("lon", "lat"))
         self._specials = {name: len(ids) + i for i, name in enumerate(SPECIALS)}
         self._size = len(ids) + len(SPECIALS)
 
@@ -150,7 +152,7 @@ class CellTokenizer(Tokenizer, declared=True):
         batch = as_batch([trajectory])
         tokens, cells = self.encode(batch, cells=True)
         tokens = tokens[run_starts(batch.offsets, cells)[1]]
-        return self._sequence(tokens, add_bos, add_eos, max_length, return_as)
+        return as_sequence(self, tokens, add_bos, add_eos, max_length, return_as)
 
     def loc2idx(self, loc: int | str) -> int:
         """The token of a cell.
@@ -169,7 +171,7 @@ class CellTokenizer(Tokenizer, declared=True):
         Args:
             tokens: A number, a list, an array or a tensor, of any shape.
         """
-        ids = self._checked_tokens(tokens)
+        ids = checked_tokens(tokens, len(self))
         centres = self.grid.centres(self._cell_ids.take(ids.ravel(), mode="clip"))
         known = (ids < len(self.cells))[..., None]
         return np.where(known, np.reshape(centres, (*ids.shape, 2)), np.nan)

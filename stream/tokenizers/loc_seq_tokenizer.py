@@ -29,8 +29,10 @@ from trajfeed.stream.passes import one_pass
 from trajfeed.stream.tokenizers.base import (
     SPECIALS,
     Tokenizer,
+    as_sequence,
     checked_counts,
     checked_limits,
+    checked_tokens,
     commonest,
 )
 from trajfeed.stream.tokenizers.id_table import as_text, id_pairs
@@ -61,7 +63,7 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         counts: Any = None,
     ) -> None:
         self.column = _checked_column(column)
-        self._read([column])
+        self.declare_reads([column])
         table = id_pairs(vocab)
         given = dict(specials) if isinstance(specials, Mapping) else {}
         if specials is True:
@@ -147,7 +149,7 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         else:
             locations = seq.to_pylist() if hasattr(seq, "to_pylist") else seq
             tokens = np.array([self.loc2idx(location) for location in locations], np.int64)
-        return self._sequence(tokens, add_bos, add_eos, max_length, return_as)
+        return as_sequence(self, tokens, add_bos, add_eos, max_length, return_as)
 
     def loc2idx(self, loc: Any) -> int:
         """The token of one location, or `unk`."""
@@ -165,7 +167,7 @@ class LocSeqTokenizer(Tokenizer, declared=True):
                 return [decoded(part) for part in item]
             return names[item] if item in names else (self.locations[item : item + 1] or [None])[0]
 
-        return decoded(self._checked_tokens(tokens).tolist())
+        return decoded(checked_tokens(tokens, len(self)).tolist())
 
     def __repr__(self) -> str:
         return f"LocSeqTokenizer({len(self)} tokens, column={self.column!r})"

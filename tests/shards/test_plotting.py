@@ -6,7 +6,7 @@ import pytest
 
 from tests.stream.transforms.samples import walks
 from trajfeed.shards import Dataset, Trajectory, UsageError, build, open_dataset, write
-from trajfeed.shards.plotting.overview import survey
+from trajfeed.shards.plotting.overview import read_overview
 from trajfeed.shards.plotting.padding import grids_of, plot_batch
 from trajfeed.shards.progress import silent
 from trajfeed.shards.synthetic import check_ins, taxi_trips
@@ -28,7 +28,7 @@ PORTO, NEW_YORK, FIJI = (-8.6, 41.15), (-74.0, 40.7), (180, -17)
 
 
 def overview_of(dataset, max_points=10**9):
-    return survey(dataset.source, dataset.schema, max_points, 0, silent)
+    return read_overview(dataset.source, dataset.schema, max_points, 0, silent)
 
 
 def town(centre, count=20, size=0.002, planar=False):

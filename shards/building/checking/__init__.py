@@ -1,1 +1,1 @@
-"""One check of the built trajectories, for the signs that a misread leaves, and its advice."""
+"""What the measured signs of a misread mean for a build, and which flags would mend it."""

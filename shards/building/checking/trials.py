@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.building.arrow_batch import GROUP, ArrowBatch
-from trajfeed.shards.building.checking import signs
-from trajfeed.shards.building.checking.paths import path_lengths
 from trajfeed.shards.building.chunks import group_keys, parse
 from trajfeed.shards.building.cleaning import refine
+from trajfeed.shards.building.measuring import signs
+from trajfeed.shards.building.measuring.paths import path_lengths
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.guessing.describe import flag

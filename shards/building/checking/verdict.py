@@ -2,9 +2,9 @@
 
 import math
 
-from trajfeed.shards.building.checking import signs
 from trajfeed.shards.building.checking.trials import find_remedy
 from trajfeed.shards.building.cleaning import ODD_IDS
+from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.report import Tally, count
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.guessing.spec import BuildSpec

@@ -12,6 +12,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "shards.building.timing": ("shards.guessing.clocks",),
     "shards.building.trajectories": ("shards.building.arrow_batch",),
     "shards.building.where": ("shards.guessing.where",),
+    "shards.exporting.cells": ("shards.spreadsheets",),
     "shards.sources.columnar": ("shards.sources.readers.columnar",),
     "shards.sources.delimited": ("shards.sources.readers.delimited",),
     "shards.sources.dialect": ("shards.sources.readers.dialect",),

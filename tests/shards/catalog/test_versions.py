@@ -122,7 +122,7 @@ from trajfeed.shards.writing import split_writer
 url, options, stage = sys.argv[1:]
 owner, name, when = {
     "in a shard": (split_writer._OpenShard, "add", lambda shard, block: shard.points > 0),
-    "between shards": (split_writer._OpenShard, "close", lambda shard, survey: survey.shards),
+    "between shards": (split_writer._OpenShard, "close", lambda shard, summary: summary.shards),
     "block table": (Location, "write", lambda _, name, *a, **k: name.endswith(".blocks")),
     "manifest": (Location, "write", lambda _, name, *a, **k: name.endswith(".json")),
     "after publishing": (Location, "remove", lambda *_: True),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trajfeed.shards.building.arrow_batch import GROUP, UNSURE, ArrowBatch
-from trajfeed.shards.building.checking.paths import count_jumps, path_lengths
+from trajfeed.shards.building.measuring.paths import count_jumps, path_lengths
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array
