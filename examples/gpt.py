@@ -1,6 +1,6 @@
 """Train a small GPT on packed trips with Hugging Face's Trainer, then let it continue a trip.
 
-    pip install "trajfeed[huggingface]"
+    pip install transformers accelerate
     python examples/gpt.py                                         # on made-up trips
     torchrun --nproc-per-node 8 examples/gpt.py s3://bucket/porto  # with splits train and val
 

@@ -28,9 +28,11 @@ _BY_WORD = {word: unit for unit, words in _SPELLINGS.items() for word in words.s
 def guess_unit(numbers: Array, name: str = "") -> str | None:
     """The unit of `numbers`, from the column's `name` or else their size. None if all are NaN.
 
-    >>> import numpy as np
-    >>> guess_unit(np.array([1.6e12])), guess_unit(np.array([0, 1, 2]), "time (min)")
-    ('ms', 'min')
+    Example:
+        >>> import numpy as np
+        >>> from trajfeed.shards.model.time_units import guess_unit
+        >>> guess_unit(np.array([1.6e12])), guess_unit(np.array([0, 1, 2]), "time (min)")
+        ('ms', 'min')
     """
     sizes = np.abs(numbers[numbers == numbers].astype(np.float64))
     if not len(sizes):
