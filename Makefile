@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint wheel bench
+.PHONY: demo test lint docs wheel bench
 
 demo: .venv/installed
 	$(BIN)/trajfeed demo
@@ -15,6 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p trajfeed
+	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 wheel: .venv/installed-dev
 	rm -rf dist
