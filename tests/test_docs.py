@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.manual import BLOCK, PAGES, name_of, program_of, run, uses_a_trainer
+from tests.conftest import ROOT
+from tests.manual import BLOCK, PAGES, name_of, program_of, run, run_alone, uses_a_trainer
 
 GUIDES = [page for page in PAGES if (code := program_of(page)) and not uses_a_trainer(code)]
 
@@ -12,6 +13,17 @@ GUIDES = [page for page in PAGES if (code := program_of(page)) and not uses_a_tr
 @pytest.mark.parametrize("page", GUIDES, ids=name_of)
 def test_the_examples_run(page, tmp_path, request):
     run(program_of(page), tmp_path, request)
+
+
+def test_the_readmes_first_example_runs_as_pasted_in_an_empty_folder(tmp_path):
+    blocks = BLOCK.findall((ROOT / "README.md").read_text())
+    (tmp_path / "first.py").write_text(next(code for _, kind, code in blocks if kind == "python"))
+    assert "torch.Size" in run_alone(tmp_path / "first.py")
+
+
+def test_the_first_page_leads_to_every_other():
+    linked = set(re.findall(r"\]\(([\w/-]+\.md)", (ROOT / "docs" / "index.md").read_text()))
+    assert linked == set(map(name_of, PAGES)) - {"README.md", "index.md"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
