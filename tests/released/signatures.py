@@ -27,9 +27,10 @@ def public_lines():
 def _members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("trajfeed.")]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    names.update(name for name in PROTOCOLS if issubclass(kind, dict) and hasattr(dict, name))
     for name in sorted(n for n in names if n[0] != "_" or n in PROTOCOLS):
         value = getattr(kind, name, None)
-        yield name + (_signature(value) if inspect.isroutine(value) and name[0] != "_" else "")
+        yield name + (_signature(value) if callable(value) and name[0] != "_" else "")
 
 
 def _signature(function):

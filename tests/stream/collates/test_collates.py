@@ -16,6 +16,7 @@ GRID = s.GridTokenizer.build(walks(), max_size=100)
 PLACES = s.LocSeqTokenizer.build(walks(), max_size=30)
 USERS = s.LocSeqTokenizer.build(walks(), column="entity_id", specials=False)
 COLLATES = {
+    "CausalLMCollate": lambda **k: s.CausalLMCollate(GRID, **k),
     "MaskedCollate": lambda **k: s.MaskedCollate(PLACES, **k),
     "NextLocationCollate": lambda **k: s.NextLocationCollate(GRID, **k),
     "PackCollate": s.PackCollate,
@@ -38,7 +39,8 @@ def padded(lists, fill, width=None):
 
 
 def test_every_public_collate_is_under_this_contract():
-    assert {*COLLATES, "TensorBatch"} == set(package.__all__)
+    public = {name for name in package.__all__ if name.endswith("Collate")}
+    assert public - {*COLLATES} == {"Collate", "ForecastCollate"}  # whose rows have one length
 
 
 def test_each_gives_index_valid_lengths_and_the_columns_asked_for(make):

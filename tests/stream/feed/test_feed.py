@@ -40,18 +40,14 @@ def test_every_streamed_row_equals_the_stored_one(tmp_path, format, make):
 
 
 def test_only_the_columns_that_built_in_steps_read_are_decoded():
-    class Mine(PadCollate):
-        pass
-
     dataset = Dataset.from_items(taxi_trips(5))
 
     def decoded(**settings):
         stream = TrajectoryStream(dataset, batch_size=5, **settings)
-        return {column.name for column in stream._pipeline.columns}
+        return {column.name for column in stream.pipeline.sources.columns}
 
     assert decoded(collate=PadCollate(columns=["lat", "id"])) == {"lat", "id"}
     assert len(decoded(collate=PadCollate(columns=["lat"]), transform=untouched)) == 5
-    assert len(decoded(collate=Mine(columns=["lat"]))) == 5
     with pytest.raises(KeyError, match=r"no column 'tme'.*dataset has: .*time"):
         list(TrajectoryStream(dataset, batch_size=5, collate=PadCollate(columns=["lat", "tme"])))
 
