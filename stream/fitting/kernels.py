@@ -5,43 +5,71 @@ import numpy as np
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.kernel import kernel
 
-_BATCHES_SEARCHED = 12
-
 
 @kernel
 def fill_batches(lengths: Ints, size: int, budget: int) -> tuple[Ints, Ints]:
     """The rows in batch order, and where each batch starts.
 
-    The longest row left opens a batch. It takes the next rows that are no longer in any field,
-    looking only a few batches ahead. If there is still room, it takes rows that widen it.
+    With one field, each batch takes the next rows that fit. With several, the rows are first halved
+    again and again, on whichever field would pad most. What is left of a half after its last full
+    batch joins the rows that follow.
     """
     count, fields = lengths.shape
-    rows, cuts = np.empty(count, np.int64), np.zeros(count + 1, np.int64)
-    after = np.arange(1, count + 2)  # the rows left, as a linked list that starts at `count`
-    after[count], placed, batches = 0, 0, 0
+    rows, cuts, ends = np.arange(count), np.zeros(count + 1, np.int64), [count]
+    placed = batches = 0
     while placed < count:
-        widths = lengths[after[count]].copy()
-        room, taken = min(size, max(1, budget // max(widths.sum(), 1))), 0
-        for may_widen in (False, True):
-            before = count
-            for _ in range(min(room, count) * _BATCHES_SEARCHED):
-                row = after[before]
-                if row == count or taken == room:
-                    break
-                total, widens = 0, False
-                for field in range(fields):
-                    total += max(widths[field], lengths[row, field])
-                    widens |= lengths[row, field] > widths[field]
-                if (widens and not may_widen) or (taken and total > budget // (taken + 1)):
-                    before = row
-                    continue
-                for field in range(fields):
-                    widths[field] = max(widths[field], lengths[row, field])
-                rows[placed], after[before] = row, after[row]
-                placed, taken = placed + 1, taken + 1
-        batches += 1
-        cuts[batches] = placed
+        own = rows[placed : ends[-1]]
+        if fields > 1:
+            _sort_by_worst_field(lengths, own)
+        taken = _fitting(lengths, own, size, budget)
+        if fields > 1 and len(own) >= 4 * taken:
+            ends.append(placed + len(own) // taken // 2 * taken)
+            continue
+        if taken < len(own) or taken == size or len(ends) == 1:
+            placed, batches = placed + taken, batches + 1
+            cuts[batches] = placed
+        if taken == len(own):
+            ends.pop()
     return rows, cuts[: batches + 1]
+
+
+@kernel
+def _fitting(lengths: Ints, rows: Ints, size: int, budget: int) -> int:
+    """How many of the first `rows` make a batch: at least one, if there are any."""
+    widths = np.zeros(lengths.shape[1], np.int64)
+    for taken in range(min(size, len(rows))):
+        total = 0
+        for field in range(len(widths)):
+            widths[field] = max(widths[field], lengths[rows[taken], field])
+            total += widths[field]
+        if taken and total * (taken + 1) > budget:
+            return taken
+    return min(size, len(rows))
+
+
+@kernel
+def _sort_by_worst_field(lengths: Ints, rows: Ints) -> None:
+    """Longest first, in place. It is a stable radix sort, a byte at a time."""
+    worst, most_padding, longest, spread = 0, 0, 0, 0
+    for field in range(lengths.shape[1]):
+        low, high, total = 2**62, 0, 0
+        for row in rows:
+            length = lengths[row, field]
+            low, high, total = min(low, length), max(high, length), total + length
+        if high * len(rows) - total > most_padding:
+            worst, most_padding, longest, spread = field, high * len(rows) - total, high, high - low
+    shift = 0
+    while spread >> shift:
+        before, starts = rows.copy(), np.zeros(257, np.int64)
+        for row in before:
+            starts[((longest - lengths[row, worst]) >> shift & 255) + 1] += 1
+        for digit in range(256):
+            starts[digit + 1] += starts[digit]
+        for row in before:
+            digit = (longest - lengths[row, worst]) >> shift & 255
+            rows[starts[digit]] = row
+            starts[digit] += 1
+        shift += 8
 
 
 @kernel

@@ -240,7 +240,7 @@ def test_views_are_aligned_and_draw_apart():
         (lambda: s.PadCollate(length=8, multiple=8), "not both"),
         (lambda: s.PadCollate(dtype=torch.int32), "float type"),
         (lambda: s.PadCollate(columns=[1]), "columns"),
-        (lambda: s.PadCollate(add_bos=True)(walks()), "need a token column"),
+        (lambda: s.PadCollate(add_bos=True)(walks()), "take their ids from the tokenizer"),
         (lambda: s.T2VecCollate(PLACES), "needs a GridTokenizer"),
         (lambda: s.T2VecCollate(GRID, views=0), "views"),
         (lambda: s.TulerCollate(USERS, PLACES), "specials=False"),
