@@ -10,7 +10,9 @@ SOURCE = "source"
 OFFSET = "offset"
 """The same for the column that sliding samples have."""
 
-_BEHAVIOUR = frozenset(("__call__", "apply", "prepare", "lay_out", "_apply", "_collate"))
+BEHAVIOUR = frozenset(
+    ("__call__", "apply", "prepare", "lay_out", "lay_out_group", "_apply", "_collate")
+)
 
 
 class Step:
@@ -49,7 +51,7 @@ def declared(step: object, name: str) -> Any:
     if not isinstance(step, Step):
         return getattr(step, name, None)
     classes = type(step).__mro__
-    author = next(place for place, kind in enumerate(classes) if _BEHAVIOUR & vars(kind).keys())
+    author = next(place for place, kind in enumerate(classes) if BEHAVIOUR & vars(kind).keys())
     own: Any = next(
         (vars(kind)[name] for kind in classes[: author + 1] if name in vars(kind)), None
     )

@@ -1,6 +1,7 @@
 """The contract of a collate, and the fields that every batch has."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +11,9 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.trajectory import Item
-from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
+from trajfeed.stream.collates.shapes import ANY_SHAPE, Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
-from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed, stopped
+from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed, name_of, stopped
 from trajfeed.stream.transforms.base import batch_of, column_names
 from trajfeed.stream.transforms.chain import Chain, Steps
 
@@ -104,6 +105,15 @@ class Collate(Step):
             parts: What `prepare` gave, for this batch's rows.
             shape: What the stream wants. Give it to `Padding`, which keeps to it.
         """
+        return next(self.lay_out_group(parts, Group([len(parts[0])], [shape])))
+
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[Any]:
+        """Yields several batches in turn. Write this in place of `lay_out` for small batches.
+
+        Args:
+            parts: What `prepare` gave, for the rows of all the batches.
+            group: The rows and the shape of each. Give it to `Padding`.
+        """
         raise NotImplementedError
 
     def _collate(self, batch: TrajectoryBatch) -> Any:
@@ -146,7 +156,35 @@ def in_stages(collate: Any) -> Collate:
     return collate if all(own) else FunctionCollate(collate)
 
 
-_WHOLE = ("__call__", "_collate")
+_WHOLE, _LAY_OUT = ("__call__", "_collate"), {"lay_out", "lay_out_group"}
+
+
+def laid_out(collate: Collate, parts: Parts, group: Group, together: bool = True) -> Iterator[Any]:
+    """The batches of `group`, by whichever of the two methods the collate's class has written."""
+    own = next(vars(kind) for kind in type(collate).__mro__ if _LAY_OUT & vars(kind).keys())
+    if (together or len(group.sizes) == 1) and "lay_out_group" in own and collate.trusted:
+        return collate.lay_out_group(parts, group)
+    return _checked(collate, parts, group, together and "lay_out_group" in own)
+
+
+def _checked(collate: Collate, parts: Parts, group: Group, together: bool) -> Iterator[Any]:
+    batches = None
+    for span, shape in zip(group.spans, group.shapes, strict=True):
+        try:
+            if together:
+                batches = batches or iter(collate.lay_out_group(parts, group))
+                if (batch := next(batches, batches)) is batches:
+                    raise UsageError(
+                        f"{name_of(collate)}.lay_out_group must give a batch for each of the "
+                        f"group's {len(group.sizes)}, but gave fewer."
+                    )
+            elif len(group.sizes) == 1:
+                batch = collate.lay_out(parts, shape)
+            else:
+                batch = collate.lay_out([p.slice_rows(span.start, span.stop) for p in parts], shape)
+        except StopIteration as error:
+            raise stopped(collate) from error
+        yield batch
 
 
 def narrowed(batch: TrajectoryBatch, names: Collection[str]) -> TrajectoryBatch:
@@ -161,29 +199,31 @@ def narrowed(batch: TrajectoryBatch, names: Collection[str]) -> TrajectoryBatch:
     )
 
 
-def tensor_batch(
-    batch: TrajectoryBatch, lengths: Ints, fields: dict[str, Any], passed: dict[str, Any]
-) -> TensorBatch:
+def tensor_batches(
+    batch: TrajectoryBatch,
+    group: Group,
+    lengths: Ints,
+    fields: dict[str, Iterator[Any]],
+    passed: dict[str, Iterator[Any]],
+) -> Iterator[TensorBatch]:
     """The fields that every batch has, then a collate's own, then the columns `passed` through.
 
     Arrays become tensors without a copy, so none may be the batch's own. A column that has a
     field's name gets an underscore after it.
     """
-    found: dict[str, Any] = {
-        "index": batch.index.copy(),
-        "valid": batch.valid.copy(),
-        "lengths": lengths,
-    }
+    rows = {"index": batch.index.copy(), "valid": batch.valid.copy(), "lengths": lengths}
     if is_mixed(batch):
-        found[SOURCE] = batch[SOURCE].copy()
+        rows[SOURCE] = batch[SOURCE].copy()
         passed.pop(SOURCE, None)
-    found.update(fields)
+    found = {name: map(torch.from_numpy, group.split(values)) for name, values in rows.items()}
+    found.update((name, map(_as_tensor, values)) for name, values in fields.items())
     for name, values in passed.items():
         free = name
         while free in found or (free != name and free in passed):
             free += "_"
-        found[free] = values
-    for name, values in found.items():
-        if type(values) is np.ndarray:
-            found[name] = torch.from_numpy(values)
-    return TensorBatch(found)
+        found[free] = map(_as_tensor, values)
+    return map(TensorBatch, map(zip, repeat(list(found)), zip(*found.values(), strict=True)))
+
+
+def _as_tensor(values: Any) -> Any:
+    return torch.from_numpy(values) if type(values) is np.ndarray else values

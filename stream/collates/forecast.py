@@ -1,13 +1,16 @@
 """The observed and the future steps of samples of one length."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
+from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batches
 from trajfeed.stream.collates.pad import FRAME, stacked
-from trajfeed.stream.collates.padding import Shape, unpadded
+from trajfeed.stream.collates.padding import unpadded
+from trajfeed.stream.collates.shapes import Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.chain import Steps
 
@@ -60,9 +63,9 @@ class ForecastCollate(Collate, trusted=True):
         if shape.lines:
             raise UsageError("ForecastCollate's samples have one length, so leave pack out.")
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
-        lengths, values = batch.lengths, batch["steps"]
+        lengths = batch.lengths
         shortest, longest = int(lengths.min()), int(lengths.max())
         if shortest != longest or longest <= self.observed:
             found = f"{shortest} to {longest}" if shortest < longest else longest
@@ -71,11 +74,11 @@ class ForecastCollate(Collate, trusted=True):
                 f"these have {found} points. Cut them with dataset.sliding(length), and let no "
                 "transform drop points."
             )
-        values = values.reshape(len(batch), longest, -1)
-        past, future = (part.copy() for part in np.split(values, [self.observed], axis=1))
+        values = batch["steps"].reshape(len(batch), longest, -1)
+        past, future = (group.split(part.copy()) for part in np.split(values, [self.observed], 1))
         passed = {
-            name: unpadded(batch, name)
+            name: group.split(unpadded(batch, name))
             for name in batch.trajectory_data
             if name in (*self.columns, *FRAME)
         }
-        return tensor_batch(batch, lengths, {"past": past, "future": future}, passed)
+        return tensor_batches(batch, group, lengths, {"past": past, "future": future}, passed)

@@ -1,6 +1,6 @@
 """Columns as tensors: padded, or end to end."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints, Strings
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
-from trajfeed.stream.collates.padding import Padding, Shape, tokenizer_of, unpadded
+from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batches
+from trajfeed.stream.collates.padding import Padding, tokenizer_of, unpadded
+from trajfeed.stream.collates.shapes import Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.base import column_names
 from trajfeed.stream.transforms.chain import Steps
@@ -47,9 +48,10 @@ class _ColumnsCollate(Collate, trusted=True):
             return tuple(dict.fromkeys((*self.columns, "origin_planar")))
         return self.columns
 
-    def _cast(self, tensors: TensorBatch) -> TensorBatch:
-        if self.dtype is None:
-            return tensors
+    def _cast(self, batches: Iterator[TensorBatch]) -> Iterator[TensorBatch]:
+        return batches if self.dtype is None else map(self._in_dtype, batches)
+
+    def _in_dtype(self, tensors: TensorBatch) -> TensorBatch:
         # Relative's frame stays exact, as float32 would move each sample by half a metre.
         frame = {n: tensors[n] for n in FRAME if "origin_angle" in tensors and n in tensors}
         return TensorBatch(tensors.to(self.dtype), **frame)
@@ -132,18 +134,19 @@ class PadCollate(_ColumnsCollate, trusted=True):
         if shape.lines and (self.length or self.multiple):
             raise UsageError("pack sets the width, so leave length and multiple out of PadCollate.")
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
         if self.length:
-            shape = Shape((self.length,))
-        elif self.multiple and not shape.widths:
-            shape = Shape((int(self.widths(self.lengths(parts))[0].max(initial=0)),))
-        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
+            group = Group(group.sizes, [Shape((self.length,))] * len(group.sizes))
+        elif self.multiple and not group.is_shaped:
+            widths = group.split(self.widths(self.lengths(parts))[0])
+            group = Group(group.sizes, (Shape((int(own.max(initial=0)),)) for own in widths))
+        padding = Padding(batch, group, bos=self.add_bos, eos=self.add_eos)
         fields = {"attention_mask": padding.mask, **padding.packing()}
         for name, columns in (self.stack or {}).items():
             fields[name] = padding.pad(stacked(batch, columns, "PadCollate(stack=)"))
         passed = padding.columns(self._names(batch))
-        return self._cast(tensor_batch(batch, padding.lengths, fields, passed))
+        return self._cast(tensor_batches(batch, group, padding.lengths, fields, passed))
 
     @property
     def _stacked(self) -> list[str]:
@@ -187,11 +190,16 @@ class PackCollate(_ColumnsCollate, trusted=True):
             "shapes, use PadCollate."
         )
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
-        fields = {"cu_seqlens": batch.offsets.astype(np.int32)}
-        columns = {name: unpadded(batch, name) for name in self._names(batch)}
-        return self._cast(tensor_batch(batch, batch.lengths, fields, columns))
+        offsets = [batch.offsets[rows.start : rows.stop + 1] for rows in group.spans]
+        points = Group(int(own[-1] - own[0]) for own in offsets)
+        fields = {"cu_seqlens": iter([(own - own[0]).astype(np.int32) for own in offsets])}
+        columns = {
+            name: (points if name in batch.point_data else group).split(unpadded(batch, name))
+            for name in self._names(batch)
+        }
+        return self._cast(tensor_batches(batch, group, batch.lengths, fields, columns))
 
 
 def stacked(batch: TrajectoryBatch, names: Sequence[str], user: str) -> Array:

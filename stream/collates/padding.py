@@ -1,8 +1,9 @@
 """Laying flat columns out as lines of one width: a row a line, or packed."""
 
-import itertools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, starmap
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -10,50 +11,23 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints, Strings
 from trajfeed.shards.model.kernel import kernel
+from trajfeed.stream.collates.shapes import ANY_SHAPE, Group, Shape
 from trajfeed.stream.tokenizers.base import Tokenizer
 
 _ABSENT = -(2**62)
+_FILLED_AHEAD = 1024
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.int64}
-
-
-class Shape(NamedTuple):
-    """The shape that a stream wants of a batch.
-
-    Args:
-        widths: The width of each padded field. With none, each is as wide as its longest row.
-        lines: If not 0, rows are packed, several to a line, into this many lines.
-
-    Example:
-        >>> from trajfeed.stream import Shape
-        >>> Shape((64, 80)).of_fields(1, 2)
-        Shape(widths=(80,), lines=0)
-    """
-
-    widths: tuple[int, ...] = ()
-    lines: int = 0
-
-    def of_fields(self, start: int, end: int) -> "Shape":
-        """The shape of some fields alone, for a collate that pads several.
-
-        Args:
-            start: The first field, counting from 0.
-            end: The field after the last.
-        """
-        return Shape(self.widths[start:end], self.lines) if self.widths else self
-
-
-ANY_SHAPE = Shape()
 
 
 class Padding:
     """The place of each of a batch's points in a [lines, width] array.
 
-    `lengths` has the places that each row fills, `bos` and `eos` included, and `size` is
-    (lines, width). Results are new NumPy arrays.
+    `lengths` has the places that each row fills, `bos` and `eos` included. Results are new NumPy
+    arrays. For a `Group`, each result is an iterator that has one for each batch.
 
     Args:
         batch: The rows to lay out.
-        shape: As given to `Collate.lay_out`. Its first width counts.
+        shape: The `Shape` or `Group` that the collate was given. Its first width counts.
         bos: Leave a place before each row's points.
         eos: Leave a place after them.
 
@@ -65,45 +39,50 @@ class Padding:
         [[1, 2, 3, 0], [4, 5, 6, 0]]
     """
 
-    __slots__ = ("_batch", "_bos", "_eos", "_starts", "is_packed", "lengths", "size")
-
     def __init__(
         self,
         batch: TrajectoryBatch,
-        shape: Shape = ANY_SHAPE,
+        shape: Shape | Group = ANY_SHAPE,
         *,
         bos: bool = False,
         eos: bool = False,
     ) -> None:
-        self._batch, self._bos, self._eos, self.is_packed = batch, bos, eos, shape.lines > 0
-        self.lengths, self._starts = np.empty(len(batch), np.int64), np.empty(len(batch), np.int64)
-        wanted = shape.widths[0] if shape.widths else -1
-        lines, width, longest = _place(
-            batch.offsets, bos + eos, wanted, self.is_packed, self.lengths, self._starts
+        self._batch, self._bos, self._eos = batch, bos, eos
+        self._is_one = not isinstance(shape, Group)
+        self._group = group = shape if isinstance(shape, Group) else Group([len(batch)], [shape])
+        self.is_packed = group.shapes[0].lines > 0
+        sizes = np.array([(s.lines, s.widths[0] if s.widths else -1) for s in group.shapes])
+        self.lengths, self._starts, ends, row, width = _place(
+            batch.offsets, group.edges, bos + eos, sizes
         )
-        if longest > width:
+        if row >= 0:
             raise UsageError(
-                f"Trajectory {batch.index[self.lengths.argmax()]} has length {longest}, more than "
+                f"Trajectory {batch.index[row]} has length {self.lengths[row]}, more than "
                 f"length={width}. Raise that, or add the transform "
                 f"Crop(max_length={width - bos - eos})."
             )
-        self.size = max(lines, shape.lines), width
+        self._sizes, self._places = sizes.tolist(), int(ends[-1])
+        self._spans = list(starmap(slice, pairwise(ends.tolist())))
 
     @property
-    def mask(self) -> Array:
+    def mask(self) -> Any:
         """True at the places that rows fill."""
-        mask = np.zeros(self.size, np.bool_)
+        mask = np.zeros(self._places, np.bool_)
         _mark(self._starts, self.lengths, mask)
-        return mask
+        return self._shaped(mask)
 
-    def packing(self) -> dict[str, Array]:
+    def packing(self) -> dict[str, Any]:
         """`position_ids`, `segment_ids` and `cu_seqlens`; nothing if the rows are not packed."""
         if not self.is_packed:
             return {}
-        fields = _segments(self._starts, self.lengths, *self.size)
-        return dict(zip(("position_ids", "segment_ids", "cu_seqlens"), fields, strict=True))
+        fields = [
+            _segments(self._starts[rows] - places.start, self.lengths[rows], *size)
+            for rows, places, size in zip(self._group.spans, self._spans, self._sizes, strict=True)
+        ]
+        names = enumerate(("position_ids", "segment_ids", "cu_seqlens"))
+        return {name: self._result(map(itemgetter(place), fields)) for place, name in names}
 
-    def pad(self, values: Array, fill: float = 0) -> Array:
+    def pad(self, values: Array, fill: float = 0) -> Any:
         """A flat column as [lines, width], or for vectors [lines, width, D].
 
         Args:
@@ -112,7 +91,7 @@ class Padding:
         """
         return self._spread(values, self._batch.offsets, self._bos, fill)
 
-    def pad_places(self, values: Array, fill: float = 0) -> Array:
+    def pad_places(self, values: Array, fill: float = 0) -> Any:
         """As `pad`, for values that cover `bos` and `eos` too.
 
         Args:
@@ -122,7 +101,7 @@ class Padding:
         offsets = self._batch.offsets + np.arange(len(self.lengths) + 1) * (self._bos + self._eos)
         return self._spread(values, offsets, False, fill)
 
-    def pad_tokens(self, tokens: Array, tokenizer: Tokenizer) -> Array:
+    def pad_tokens(self, tokens: Array, tokenizer: Tokenizer) -> Any:
         """Tokens as int64 [lines, width], with `bos`, `eos` and `pad` in their places.
 
         Args:
@@ -133,9 +112,9 @@ class Padding:
         eos = tokenizer.eos if self._eos else _ABSENT
         if tokens.dtype != np.int32:
             tokens = tokens.astype(np.int64, copy=False)
-        padded = np.empty(self.size, np.int64)
+        padded = np.empty(self._places, np.int64)
         _pad_tokens(tokens, self._batch.offsets, self._starts, bos, eos, tokenizer.pad, padded)
-        return padded
+        return self._shaped(padded)
 
     def columns(self, names: Iterable[str]) -> dict[str, Any]:
         """Point columns padded, trajectory columns as they are, and strings as a list a row.
@@ -145,25 +124,33 @@ class Padding:
         """
         return {name: self._column(name) for name in names}
 
-    def _spread(self, values: Array, offsets: Ints, shift: int, fill: float) -> Array:
+    def _spread(self, values: Array, offsets: Ints, shift: int, fill: float) -> Any:
         if len(values) != offsets[-1]:
             raise UsageError(f"Padding needs {offsets[-1]} values, but was given {len(values)}.")
-        size = (*self.size, *values.shape[1:])
+        size = (self._places, *values.shape[1:])
         padded = np.full(size, fill, values.dtype) if fill else np.zeros(size, values.dtype)
         word = _WORDS.get(values.itemsize, np.uint8)
         source = np.ascontiguousarray(values).reshape(-1).view(word)
         step = len(source) // max(len(values), 1)
         _copy(source, offsets, self._starts, int(shift), step, padded.reshape(-1).view(word))
-        return padded
+        return self._shaped(padded)
+
+    def _shaped(self, flat: Array) -> Any:
+        sizes = [[*size, *flat.shape[1:]] for size in self._sizes] if flat.ndim > 1 else self._sizes
+        return self._result(map(np.ndarray.reshape, map(flat.__getitem__, self._spans), sizes))
+
+    def _result(self, each: Iterator[Any]) -> Any:
+        return next(each) if self._is_one else each
 
     def _column(self, name: str) -> Any:
         batch = self._batch
         column = batch.column(name)
         if name not in batch.point_data:
-            return unpadded(batch, name)
+            return self._result(self._group.split(unpadded(batch, name)))
         if isinstance(column, Strings):
             strings = column.tolist()
-            return [strings[a:b] for a, b in itertools.pairwise(batch.offsets.tolist())]
+            rows = [strings[a:b] for a, b in pairwise(batch.offsets.tolist())]
+            return self._result(self._group.split(rows))
         tokenizer = tokenizer_of(batch, name)
         return self.pad(column) if tokenizer is None else self.pad_tokens(column, tokenizer)
 
@@ -182,28 +169,39 @@ def tokenizer_of(batch: TrajectoryBatch, name: str) -> Tokenizer | None:
 
 @kernel
 def _place(
-    offsets: Ints, extra: int, width: int, packed: bool, lengths: Ints, starts: Ints
-) -> tuple[int, int, int]:
-    """Fills in each row's length and flat start. A packed row opens a line if it does not fit."""
-    longest = 0
-    for row in range(len(lengths)):
-        lengths[row] = offsets[row + 1] - offsets[row] + extra
-        longest = max(longest, lengths[row])
-    width = longest if width < 0 else width
-    lines = used = 0
-    for row in range(len(lengths)):
-        if not packed or not lines or used + lengths[row] > width:
-            lines, used = lines + 1, 0
-        starts[row] = (lines - 1) * width + used
-        used += lengths[row]
-    return lines, width, longest
+    offsets: Ints, edges: Ints, extra: int, sizes: Ints
+) -> tuple[Ints, Ints, Ints, int, int]:
+    """Each row's length and flat start, and where each batch ends. Then the longest row of a batch
+    that is too narrow for it, and that width; or −1.
+
+    `sizes` has each batch's least lines, 0 unless it is packed, and its width or −1. They are
+    replaced by what it takes. A packed row opens a line if it does not fit.
+    """
+    lengths, starts = np.empty(edges[-1], np.int64), np.empty(edges[-1], np.int64)
+    ends = np.zeros(len(edges), np.int64)
+    for batch in range(len(sizes)):
+        first, last, longest = edges[batch], edges[batch + 1], 0
+        for row in range(first, last):
+            lengths[row] = offsets[row + 1] - offsets[row] + extra
+            longest = max(longest, lengths[row])
+        packed, width = sizes[batch, 0] > 0, longest if sizes[batch, 1] < 0 else sizes[batch, 1]
+        lines = used = 0
+        for row in range(first, last):
+            if lengths[row] == longest > width:
+                return lengths, starts, ends, row, width
+            if not packed or not lines or used + lengths[row] > width:
+                lines, used = lines + 1, 0
+            starts[row] = ends[batch] + (lines - 1) * width + used
+            used += lengths[row]
+        sizes[batch, 0], sizes[batch, 1] = max(lines, sizes[batch, 0]), width
+        ends[batch + 1] = ends[batch] + sizes[batch, 0] * width
+    return lengths, starts, ends, -1, 0
 
 
 @kernel
 def _mark(starts: Ints, lengths: Ints, mask: Array) -> None:
-    flat = mask.reshape(-1)
     for row in range(len(starts)):
-        flat[starts[row] : starts[row] + lengths[row]] = True
+        mask[starts[row] : starts[row] + lengths[row]] = True
 
 
 @kernel
@@ -217,18 +215,21 @@ def _copy(source: Array, offsets: Ints, starts: Ints, shift: int, step: int, tar
 
 @kernel
 def _pad_tokens(
-    tokens: Array, offsets: Ints, starts: Ints, bos: int, eos: int, pad: int, padded: Array
+    tokens: Array, offsets: Ints, starts: Ints, bos: int, eos: int, pad: int, flat: Array
 ) -> None:
-    flat, shift = padded.reshape(-1), int(bos != _ABSENT)
-    flat[:] = pad
+    shift, filled = int(bos != _ABSENT), 0
     for row in range(len(starts)):
-        own, place = tokens[offsets[row] : offsets[row + 1]], flat[starts[row] + shift :]
-        for i in range(len(own)):
-            place[i] = own[i]
+        start, first, count = starts[row] + shift, offsets[row], offsets[row + 1] - offsets[row]
+        if start + count >= filled:  # a stretch at a time, which then stays in the CPU's cache
+            flat[filled : start + count + _FILLED_AHEAD] = pad
+            filled = start + count + _FILLED_AHEAD
+        for i in range(count):
+            flat[np.uint64(start + i)] = tokens[np.uint64(first + i)]
         if shift:
-            flat[starts[row]] = bos
+            flat[start - 1] = bos
         if eos != _ABSENT:
-            place[len(own)] = eos
+            flat[start + count] = eos
+    flat[filled:] = pad
 
 
 @kernel

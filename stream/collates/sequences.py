@@ -2,7 +2,8 @@
 
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
-from trajfeed.stream.collates.base import IGNORED, Collate, Names, Parts, narrowed, tensor_batch
-from trajfeed.stream.collates.padding import Padding, Shape
+from trajfeed.stream.collates.base import IGNORED, Collate, Names, Parts, narrowed, tensor_batches
+from trajfeed.stream.collates.padding import Padding
+from trajfeed.stream.collates.shapes import Group
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.tokenizers.base import Tokenizer, checked_tokenizer
 from trajfeed.stream.tokenizers.loc_seq_tokenizer import LocSeqTokenizer
@@ -71,6 +73,17 @@ class _TokenCollate(Collate, trusted=True):
             )
         return batch
 
+    def _watched(self, labels: Array, valid: Array) -> Array:
+        if labels.max(initial=IGNORED) < 0 and valid.any() and self not in _warned_of_no_label:
+            _warned_of_no_label.add(self)
+            warnings.warn(
+                f"A whole batch of {type(self).__name__} has no label, so its mean loss is NaN. "
+                "Bucketing gathers the trajectories that have one token: pass add_bos=True, or "
+                "leave them out with dataset.filter(length=(2, None)).",
+                stacklevel=2,
+            )
+        return labels
+
 
 class TulerCollate(_TokenCollate, trusted=True):
     """`src`, the padded tokens, and `labels`, each row's user as an int64 class.
@@ -113,12 +126,12 @@ class TulerCollate(_TokenCollate, trusted=True):
         (part,) = super().prepare(batch)
         return (part.replace(rows={**part.trajectory_data, _USER: self.users.encode(batch)[0]}),)
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
-        padding = Padding(batch, shape)
+        padding = Padding(batch, group)
         src = padding.pad_tokens(batch["token"], self.tokenizer)
-        fields = {"src": src, "labels": batch[_USER].copy(), **padding.packing()}
-        return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
+        fields = {"src": src, "labels": group.split(batch[_USER].copy()), **padding.packing()}
+        return tensor_batches(batch, group, padding.lengths, fields, padding.columns(self.columns))
 
 
 class MaskedCollate(_TokenCollate, trusted=True):
@@ -169,13 +182,13 @@ class MaskedCollate(_TokenCollate, trusted=True):
         numbers_of(batch, "masked", "MaskedCollate")
         return (narrowed(batch, ("token", "masked", *self._passed(batch))),)
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
         tokens, masked = batch["token"], np.nan_to_num(batch["masked"]).astype(np.bool_, copy=False)
-        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
+        padding = Padding(batch, group, bos=self.add_bos, eos=self.add_eos)
         hidden = np.where(masked, self.tokenizer.mask, tokens)
         labels = np.where(masked, tokens, np.int64(IGNORED))
-        if shape.widths:
+        if group.is_shaped:
             labels = _without_fillers(labels, batch.valid, batch.lengths)
         fields = {
             "input_ids": padding.pad_tokens(hidden, self.tokenizer),
@@ -183,7 +196,9 @@ class MaskedCollate(_TokenCollate, trusted=True):
             "attention_mask": padding.mask,
             **padding.packing(),
         }
-        return tensor_batch(batch, padding.lengths, fields, padding.columns(self._passed(batch)))
+        return tensor_batches(
+            batch, group, padding.lengths, fields, padding.columns(self._passed(batch))
+        )
 
     @property
     def _current_mask(self) -> Mask:
@@ -239,28 +254,28 @@ class NextLocationCollate(_TokenCollate, trusted=True):
         if labels == "last" and add_eos:
             raise UsageError("With add_eos, the last label is always eos. Leave it out, or labels.")
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         whole = inputs = parts[0]
         if not self.add_eos:
             keep = np.ones(whole.num_points, np.bool_)
             keep[whole.offsets[1:][whole.lengths + self.add_bos > 1] - 1] = False
             inputs = whole.keep_points(keep)
-        padding = Padding(inputs, shape, bos=self.add_bos)
+        padding = Padding(inputs, group, bos=self.add_bos)
         end = self.tokenizer.eos if self.add_eos else IGNORED
         tokens, last = whole["token"].astype(np.int64, copy=False), self.labels == "last"
         labels = _following(whole.offsets, tokens, padding.lengths, self.add_bos, end, last)
         if self.ignore_unknown:
             labels[labels == self.tokenizer.unk] = IGNORED
-        if shape.widths:
+        if group.is_shaped:
             labels = _without_fillers(labels, whole.valid, padding.lengths)
-        _watch_for_no_label(self, whole, labels)
+        padded = padding.pad_places(labels, IGNORED)
         fields = {
             "input_ids": padding.pad_tokens(inputs["token"], self.tokenizer),
-            "labels": padding.pad_places(labels, IGNORED),
+            "labels": map(self._watched, padded, group.split(whole.valid)),
             "attention_mask": padding.mask,
             **padding.packing(),
         }
-        return tensor_batch(whole, padding.lengths, fields, padding.columns(self.columns))
+        return tensor_batches(whole, group, padding.lengths, fields, padding.columns(self.columns))
 
     def _places(self, lengths: Ints) -> Ints:
         places = lengths + self.add_bos
@@ -302,32 +317,21 @@ class CausalLMCollate(_TokenCollate, trusted=True):
         super().__init__(tokenizer, columns, transform)
         self.add_bos, self.add_eos = bool(add_bos), bool(add_eos)
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         (batch,) = parts
-        padding = Padding(batch, shape, bos=self.add_bos, eos=self.add_eos)
-        input_ids = padding.pad_tokens(batch["token"], self.tokenizer)
+        padding = Padding(batch, group, bos=self.add_bos, eos=self.add_eos)
+        input_ids = list(padding.pad_tokens(batch["token"], self.tokenizer))
         scored = np.repeat(batch.valid, padding.lengths)
         scored[(np.cumsum(padding.lengths) - padding.lengths)[padding.lengths > 0]] = False
-        labels = np.where(padding.pad_places(scored), input_ids, IGNORED)
-        _watch_for_no_label(self, batch, labels)
-        fields = {"input_ids": input_ids, "labels": labels}
+        labels = map(np.where, padding.pad_places(scored), input_ids, repeat(IGNORED))
+        watched = map(self._watched, labels, group.split(batch.valid))
+        fields: dict[str, Any] = {"input_ids": iter(input_ids), "labels": watched}
         fields |= padding.packing() or {"attention_mask": padding.mask}
-        return tensor_batch(batch, padding.lengths, fields, padding.columns(self.columns))
+        return tensor_batches(batch, group, padding.lengths, fields, padding.columns(self.columns))
 
 
 def _without_fillers(labels: Array, valid: Array, lengths: Ints) -> Array:
     return labels if valid.all() else np.where(np.repeat(valid, lengths), labels, IGNORED)
-
-
-def _watch_for_no_label(collate: Collate, batch: TrajectoryBatch, labels: Array) -> None:
-    if labels.max(initial=IGNORED) < 0 and batch.valid.any() and collate not in _warned_of_no_label:
-        _warned_of_no_label.add(collate)
-        warnings.warn(
-            f"A whole batch of {type(collate).__name__} has no label, so its mean loss is NaN. "
-            "Bucketing gathers the trajectories that have one token: pass add_bos=True, or leave "
-            "them out with dataset.filter(length=(2, None)).",
-            stacklevel=2,
-        )
 
 
 @kernel

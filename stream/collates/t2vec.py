@@ -1,5 +1,7 @@
 """Pairs of a noisy and a clean trip, for t2vec."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from trajfeed.shards.errors import UsageError
@@ -10,8 +12,9 @@ from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, fold
 from trajfeed.shards.model.positions import positions
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batch
-from trajfeed.stream.collates.padding import Padding, Shape
+from trajfeed.stream.collates.base import Collate, Names, Parts, narrowed, tensor_batches
+from trajfeed.stream.collates.padding import Padding
+from trajfeed.stream.collates.shapes import Group
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.tokenizers.cell_tokenizer import CellTokenizer
 from trajfeed.stream.tokenizers.runs import NO_VALUE
@@ -114,17 +117,20 @@ class T2VecCollate(Collate, trusted=True):
     def longest(self, length: int | None) -> list[int] | None:
         return None if length is None else [length] * self.views + [length + 2] * self.views
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         src, target, views = parts[0], parts[-1], len(parts) - 1
         if views > 1:
-            src, target = join_batches(parts[:-1]), join_batches([target] * views)
-        padding = Padding(src, shape)
-        clean = Padding(target, shape.of_fields(views, views + 1), bos=True, eos=True)
+            numbers = np.arange(views * len(target)).reshape(views, len(target))
+            rows = np.concatenate([numbers[:, span].ravel() for span in group.spans])
+            src, target = join_batches(parts[:-1]).take(rows), target.take(rows % numbers.shape[1])
+            group = Group((views * size for size in group.sizes), group.shapes)
+        padding = Padding(src, group)
+        clean = Padding(target, group.of_fields(views, views + 1), bos=True, eos=True)
         fields = {
             "src": padding.pad_tokens(src["token"], self.tokenizer),
             "target": clean.pad_tokens(target["token"], self.tokenizer),
         }
-        return tensor_batch(src, padding.lengths, fields, padding.columns(self.columns))
+        return tensor_batches(src, group, padding.lengths, fields, padding.columns(self.columns))
 
 
 @kernel

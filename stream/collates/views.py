@@ -1,14 +1,23 @@
 """Several perturbed views of each trajectory, for contrastive training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
-from trajfeed.stream.collates.base import Collate, Names, Parts, in_stages, narrowed, tensor_batch
+from trajfeed.stream.collates.base import (
+    Collate,
+    Names,
+    Parts,
+    in_stages,
+    laid_out,
+    narrowed,
+    tensor_batches,
+)
 from trajfeed.stream.collates.pad import PadCollate
-from trajfeed.stream.collates.padding import Padding, Shape, unpadded
+from trajfeed.stream.collates.padding import Padding, unpadded
+from trajfeed.stream.collates.shapes import Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.steps import columns_read, is_independent
 from trajfeed.stream.transforms.base import FIRST_VIEW, fold_keys
@@ -84,22 +93,24 @@ class ViewsCollate(Collate, trusted=True):
     def check_shape(self, shape: Shape) -> None:
         self._inner.check_shape(shape)
 
-    def lay_out(self, parts: Parts, shape: Shape) -> TensorBatch:
-        batch, inner, fields = parts[0], self._inner, len(shape.widths) // len(self.chains)
-        if shape.widths and batch.point_data:
+    def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
+        batch, inner = parts[0], self._inner
+        fields = len(group.shapes[0].widths) // len(self.chains)
+        if group.is_shaped and batch.point_data:
             raise UsageError(
                 "With pack or shapes, ViewsCollate can pass only trajectory columns through. Give "
                 "point columns to a view of their own, whose chain is None."
             )
         views = [
-            inner.lay_out(view, shape.of_fields(number * fields, (number + 1) * fields))
+            laid_out(inner, view, group.of_fields(number * fields, (number + 1) * fields))
             for number, view in enumerate(self._by_view(parts[1:]))
         ]
         if batch.point_data:
-            passed = Padding(batch).columns(self.columns)
+            passed = Padding(batch, group).columns(self.columns)
         else:
-            passed = {name: unpadded(batch, name) for name in self.columns}
-        return tensor_batch(batch, batch.lengths, {"views": views}, passed)
+            passed = {name: group.split(unpadded(batch, name)) for name in self.columns}
+        each = map(list, zip(*views, strict=True))
+        return tensor_batches(batch, group, batch.lengths, {"views": each}, passed)
 
     @property
     def _inner(self) -> Collate:

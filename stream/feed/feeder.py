@@ -1,6 +1,5 @@
 """Making the batches of any steps in one process: on the calling thread, or on several."""
 
-import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -18,7 +17,7 @@ from trajfeed.stream.feed.fitted import (
     fitted_rows,
     transform_chunk,
 )
-from trajfeed.stream.feed.groups import BatchRows, Draft, make_drafts
+from trajfeed.stream.feed.groups import BatchRows, MadeBatch, make_batches
 from trajfeed.stream.feed.pipeline import Pipeline
 from trajfeed.stream.feed.windows import WindowReader
 from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
@@ -83,12 +82,12 @@ class Feeder:
         groups = _in_groups(specs, min(max(size, 1), _MOST_STEPS_A_GROUP))
         with pipeline.naming_columns():
             if self._threads:
-                made = self._ahead(partial(self._made_ahead, group) for group in groups)
-                drafts: Iterator[Draft] = chain.from_iterable(made)
+                ahead = self._ahead(partial(self._made, g, stages.independent) for g in groups)
+                made: Iterator[MadeBatch] = chain.from_iterable(ahead)
             else:
-                drafts = self._made_in_turn(groups)
-            for draft in drafts:
-                yield draft.finish(self._counters)
+                made = self._made_in_turn(groups)
+            for batch in made:
+                yield batch.counted(self._counters)
 
     def close(self) -> None:
         self._background.cancel()
@@ -101,36 +100,27 @@ class Feeder:
             rows, valid = window.arrangement.batch(slot.batch, slot.slices)
             yield BatchRows(window, rows, len(rows) * valid)
 
-    def _drafts(self, group: list[BatchRows]) -> Iterable[Draft]:
-        make = partial(
-            make_drafts, self._pipeline.stages, prepared=bool(self._pipeline.calibration)
-        )
+    def _made(self, group: list[BatchRows], wholly: bool = False) -> Iterable[MadeBatch]:
+        prepared = bool(self._pipeline.calibration)
+        make = partial(make_batches, self._pipeline.stages, prepared=prepared)
         try:
-            return make(group)
+            return list(make(group)) if wholly else make(group)
         except Exception:
             if len(group) == 1:
                 raise
-        return (make([spec])[0] for spec in group)  # so that the error comes at its own step
+        return (next(make([spec])) for spec in group)  # so that the error comes at its own step
 
-    def _made_in_turn(self, groups: Iterable[list[BatchRows]]) -> Iterator[Draft]:
+    def _made_in_turn(self, groups: Iterable[list[BatchRows]]) -> Iterator[MadeBatch]:
         edits = Step.edits
         for group in groups:
             done = 0
-            for draft in self._drafts(group) if Step.edits == edits else ():
-                yield draft
+            for batch in self._made(group) if Step.edits == edits else ():
+                yield batch
                 done += 1
                 if Step.edits != edits:  # the loop changes settings as it goes: work no more ahead
                     break
             for spec in group[done:]:
-                yield from self._drafts([spec])
-
-    def _made_ahead(self, group: list[BatchRows]) -> Iterable[Draft]:
-        drafts = self._drafts(group)
-        if isinstance(drafts, list) and self._pipeline.stages.independent:
-            with contextlib.suppress(Exception):  # it comes again when its batch is asked for
-                for draft in drafts:
-                    draft.lay_out()
-        return drafts
+                yield from self._made([spec])
 
     def _ahead(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
         """Each task's result, in order. If the next task cannot be made, those before it come."""

@@ -15,6 +15,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.keys import draw_each, key_of
 from trajfeed.shards.reading.samples import Samples
+from trajfeed.stream.collates.shapes import ANY_SHAPE
 from trajfeed.stream.feed.gather import Gatherer
 from trajfeed.stream.feed.revision import revision_of
 from trajfeed.stream.feed.sampling import calibrate
@@ -112,7 +113,7 @@ class Pipeline:
         batch = gatherer.batch(row, np.zeros(1, np.bool_))
         if stages.is_trusted and stages.independent:  # a user's code never sees made-up rows
             with contextlib.suppress(Exception):  # real rows will show whatever is wrong
-                stages.lay_out(stages.prepare(batch))
+                stages.collate.lay_out(stages.prepare(batch), ANY_SHAPE)
 
     def _make_stages(self) -> None:
         before = getattr(self, "stages", None)

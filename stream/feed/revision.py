@@ -10,6 +10,8 @@ import numpy as np
 import torch
 import xxhash
 
+from trajfeed.stream.steps import BEHAVIOUR
+
 _MOST_VALUES = 20_000
 _MOST_ITEMS = 200
 _MOST_BYTES = 2**24
@@ -65,9 +67,7 @@ def _members(value: Any, with_contents: bool) -> Iterator[Any]:
             if not isinstance(getattr(kind, name, None), functools.cached_property):
                 yield member
         if callable(value):
-            yield from (
-                getattr(kind, name, None) for name in ("__call__", "apply", "prepare", "lay_out")
-            )
+            yield from (getattr(kind, name, None) for name in sorted(BEHAVIOUR))
             yield from (m for m in vars(kind).values() if isinstance(m, _PLAIN))
 
 

@@ -13,7 +13,7 @@ from trajfeed.shards.model.keys import draw_each, key_of, permutation
 from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.collates.base import Collate, FunctionCollate, Parts
-from trajfeed.stream.collates.padding import Shape
+from trajfeed.stream.collates.shapes import Shape
 from trajfeed.stream.feed.sources import Sources
 from trajfeed.stream.feed.stages import Stages
 from trajfeed.stream.fitting.calibration import GROUPS, Calibration, Sample

@@ -9,7 +9,6 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.stream.collates.base import Parts, in_stages
-from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
 from trajfeed.stream.steps import columns_read, is_independent, is_trusted, name_of, stopped
 from trajfeed.stream.transforms.chain import Chain, Steps
 
@@ -45,12 +44,6 @@ class Stages:
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
         return self.resume(self.start(batch))
-
-    def lay_out(self, parts: Parts, shape: Shape = ANY_SHAPE) -> Any:
-        try:
-            return self.collate.lay_out(parts, shape)
-        except StopIteration as error:
-            raise stopped(self.collate) from error
 
     def widths(self, parts: Parts) -> Ints:
         """The places that each row needs in each padded field, as [rows, fields]."""

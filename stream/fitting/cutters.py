@@ -10,7 +10,7 @@ import numpy as np
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.keys import permutation
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
-from trajfeed.stream.collates.padding import ANY_SHAPE, Shape
+from trajfeed.stream.collates.shapes import ANY_SHAPE, Shape
 from trajfeed.stream.fitting.kernels import fill_batches, fill_lines
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.schedule import ONE_BATCH
