@@ -107,6 +107,50 @@ def test_a_users_collate_is_packed_and_shaped_through_the_contract():
         assert {row for index, _ in batches for row in index} == set(range(200))
 
 
+class GroupedLatitudes(Latitudes):
+    reads, independent = frozenset(["lat"]), True
+
+    def lay_out_group(self, parts, group):
+        self.sizes.append(len(group.sizes))
+        padded = tf.Padding(parts[0], group).pad(parts[0]["lat"])
+        return zip(
+            group.split(parts[0].index.tolist()), map(np.ndarray.tolist, padded), strict=True
+        )
+
+
+@pytest.mark.parametrize("way", [{}, {"pack": 50}, {"shapes": 3}], ids=str)
+def test_a_users_collate_lays_out_a_group_of_batches_at_once(way):
+    grouped = GroupedLatitudes()
+    grouped.sizes = []
+    settings = {"max_points": 400, "transform": Crop(max_length=50), **way}
+    found = list(TrajectoryStream(TRIPS, collate=grouped, **settings))
+    assert found == list(TrajectoryStream(TRIPS, collate=Latitudes(), **settings))
+    assert min(grouped.sizes) > 1
+
+
+def test_a_subclass_that_overrides_lay_out_sees_each_batch_alone():
+    class Counting(PadCollate):
+        independent = True
+
+        def lay_out(self, parts, shape):
+            return tf.TensorBatch(super().lay_out(parts, shape), rows=len(parts[0]))
+
+    found = list(TrajectoryStream(TRIPS, batch_size=5, collate=Counting()))
+    assert {batch.pop("rows") for batch in found} == {5}
+    assert found == list(TrajectoryStream(TRIPS, batch_size=5))
+
+
+def test_a_lay_out_group_that_gives_too_few_batches_is_named():
+    class Short(tf.Collate):
+        independent = True
+
+        def lay_out_group(self, parts, group):
+            yield from group.sizes[1:]
+
+    with pytest.raises(UsageError, match=r"Short\.lay_out_group must give a batch for each"):
+        list(TrajectoryStream(TRIPS, batch_size=5, collate=Short()))
+
+
 def test_a_prepare_that_loses_rows_is_named():
     class Lossy(Latitudes):
         def prepare(self, batch):
