@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trajfeed.shards.model.columns import Column, Ints
+from trajfeed.shards.model.columns import Array, Column, Ints
+from trajfeed.shards.model.kernel import kernel
+
+_EIGHT_BYTES = (np.float64, np.int64)
 
 
 class _Chosen(NamedTuple):
@@ -15,8 +18,8 @@ class _Chosen(NamedTuple):
     def copy(self) -> Column:
         column, points = self
         while isinstance(column, _Chosen):
-            points, column = column.points.take(points), column.column
-        return column.take(points, axis=0) if isinstance(column, np.ndarray) else column[points]
+            points, column = _taken(column.points, points), column.column
+        return _taken(column, points) if isinstance(column, np.ndarray) else column[points]
 
 
 class _Columns(dict[str, Any]):
@@ -50,3 +53,26 @@ class _Columns(dict[str, Any]):
 def choose_points(columns: dict[str, Column], points: Ints) -> dict[str, Column]:
     """`columns` at the flat positions `points`."""
     return _Columns((name, _Chosen(column, points)) for name, column in dict.items(columns))
+
+
+def _taken(values: Array, points: Ints) -> Array:
+    """`values.take(points, axis=0)`. For the usual columns, a kernel is twice as fast."""
+    if (
+        values.ndim == 1
+        and values.size
+        and values.dtype in _EIGHT_BYTES
+        and values.flags.c_contiguous
+    ):
+        taken, is_inside = _take(values.view(np.int64), np.ascontiguousarray(points, np.int64))
+        if is_inside:
+            return taken.view(values.dtype)
+    return values.take(points, axis=0)
+
+
+@kernel
+def _take(values: Ints, points: Ints) -> tuple[Ints, bool]:
+    taken, last, highest = np.empty(len(points), np.int64), np.uint64(len(values) - 1), np.uint64(0)
+    for i in range(len(points)):
+        highest = max(highest, np.uint64(points[i]))
+        taken[i] = values[min(np.uint64(points[i]), last)]
+    return taken, bool(highest <= last)

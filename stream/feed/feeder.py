@@ -7,6 +7,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.background import Background
 from trajfeed.shards.storage.counters import Counters
@@ -25,8 +27,9 @@ from trajfeed.stream.steps import Step
 
 Result = TypeVar("Result")
 
-_GROUP_POINTS = 64_000  # enough to spread Python's cost, and few enough for the CPU's cache
+_GROUP_POINTS = 128_000  # enough to spread Python's cost, and few enough for the CPU's cache
 _MOST_STEPS_A_GROUP = 128
+_GROUP_BYTES = 16 * 2**20
 
 
 class StepsRequest(NamedTuple):
@@ -53,6 +56,9 @@ class Feeder:
         self._windows = WindowReader(pipeline, counters, worker, workers, threads)
         self._background = Background(max(threads, 1))
         self._plan: RankPlan | None = None
+        # glibc hands free memory back, and faults it in again, once that is twice the largest array
+        # yet freed. Freeing a large one, untouched, lets each group reuse the last one's pages.
+        np.empty(_GROUP_BYTES, np.uint8)
 
     def serve(self, request: StepsRequest | ChunkRequest) -> list[Any]:
         """In a worker: the batches or the chunk that `supply.batches` asks for."""
