@@ -37,11 +37,16 @@ def sin_cos(degrees: float) -> tuple[float, float]:
 @kernel
 def angle(y: float, x: float) -> float:
     """`atan2(y, x)`, in radians. The small angles between neighbouring points take a series."""
-    if abs(y) < 0.002 * x:
-        ratio = y / x
-        square = ratio * ratio
-        return ratio + ratio * square * (square * (1 / 5) - 1 / 3)
-    return math.atan2(y, x)
+    by_series, is_small = small_angle(y, x)
+    return by_series if is_small else math.atan2(y, x)
+
+
+@kernel
+def small_angle(y: float, x: float) -> tuple[float, bool]:
+    """That series, and whether the angle is small enough for it."""
+    ratio = y / x
+    square = ratio * ratio
+    return ratio + ratio * square * (square * (1 / 5) - 1 / 3), abs(y) < 0.002 * x
 
 
 @kernel

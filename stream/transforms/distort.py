@@ -9,19 +9,38 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
 from trajfeed.shards.model.positions import MERCATOR_RADIUS, POSITIONS, positions
-from trajfeed.shards.model.sphere import EARTH_RADIUS, UNITS, angle, short_turn, sin_cos
+from trajfeed.shards.model.sphere import (
+    EARTH_RADIUS,
+    UNITS,
+    angle,
+    short_turn,
+    sin_cos,
+    small_angle,
+)
 from trajfeed.stream.defaults import by_default
+from trajfeed.stream.lanes import SPARE
 from trajfeed.stream.transforms.base import DISTORT, Transform, choice, finite, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
 
 class Distort(Transform, trusted=True):
-    """Moves each point with probability `rate`.
+    """Moves points at random. Columns that were derived from the position earlier are not updated.
 
-    By the `law` "ring" it goes exactly `radius` away, in a uniform direction. By "gaussian" it
-    goes east and north by normal draws of sd `radius`, each drawn again until it is within 2 sd.
-    `radius` is in ground metres or, by `unit`, Web Mercator units; on planar data, in its own unit.
-    Columns that were derived from the position earlier are not updated.
+    Args:
+        rate: The chance that a point moves. From 0 to 1; or a list, from which each row draws one;
+            or a function of the length.
+        radius: How far.
+        law: By "ring", a point goes exactly `radius` away, in a uniform direction. By "gaussian",
+            it goes east and north by normal draws of sd `radius`, each redrawn until within 2 sd.
+        unit: "metres" on the ground, or "mercator" units. Planar data keeps its own unit.
+        planar: Whether to move `x` and `y`. By default it does if there is no `lon` and `lat`.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Distort
+        >>> batch = Distort(1, radius=5)(Trajectory([(0, 0), (0, 0)], planar=True))
+        >>> abs(batch["x"] + 1j * batch["y"]).round(9).tolist()
+        [5.0, 5.0]
     """
 
     reads = POSITIONS
@@ -54,20 +73,40 @@ class Distort(Transform, trusted=True):
         keys, batch = spend_keys(batch, DISTORT)
         moved, bits = movers(batch.offsets, keys, self.rate.of_rows(batch.offsets, keys))
         east, north = (ring if self.law == "ring" else _gaussian)(bits, self.radius)
-        x, y = x.copy(), y.copy()
         if names[0] == "x":
-            x[moved], y[moved] = x[moved] + east, y[moved] + north
+            new = x[moved] + east, y[moved] + north
         elif self.unit == "mercator":
-            x[moved], y[moved] = on_map(x[moved], y[moved], east, north, 2 * self.radius)
-        elif self.radius:
-            x[moved], y[moved] = _on_ground(x[moved], y[moved], east, north)
-        return batch.replace(points={**batch.point_data, names[0]: x, names[1]: y})
+            new = on_map(*_taken(x, y, moved), east, north, 2 * self.radius)
+        else:
+            new = _taken(x, y, moved)
+            new = _on_ground(*new, east, north) if self.radius else new
+        points = batch.point_data.copy()
+        points[names[0]], points[names[1]] = _replaced(x, y, moved, *new)
+        return batch.replace(points=points)
+
+
+@kernel
+def _taken(x: Array, y: Array, places: Ints) -> tuple[Array, Array]:
+    some_x, some_y = np.empty(len(places)), np.empty(len(places))
+    for i in range(len(places)):
+        some_x[i], some_y[i] = x[np.uint64(places[i])], y[np.uint64(places[i])]
+    return some_x, some_y
+
+
+@kernel
+def _replaced(x: Array, y: Array, places: Ints, new_x: Array, new_y: Array) -> tuple[Array, Array]:
+    all_x, all_y = np.empty(len(x)), np.empty(len(x))
+    for i in range(len(x)):
+        all_x[i], all_y[i] = x[i], y[i]
+    for i in range(len(places)):
+        all_x[np.uint64(places[i])], all_y[np.uint64(places[i])] = new_x[i], new_y[i]
+    return all_x, all_y
 
 
 @kernel
 def movers(offsets: Ints, keys: Keys, rates: Array) -> tuple[Ints, Keys]:
     """The flat positions of the points that move, and random bits for each."""
-    moved = np.empty(offsets[-1] + 1, np.int64)
+    moved = np.empty(offsets[-1] + SPARE, np.int64)
     bits = np.empty(offsets[-1] + 1, np.uint64)
     count = 0
     for row in range(len(keys)):
@@ -125,19 +164,35 @@ def on_map(lon: Array, lat: Array, east: Array, north: Array, reach: float) -> t
 @kernel
 def _on_ground(lon: Array, lat: Array, east: Array, north: Array) -> tuple[Array, Array]:
     """Points moved by metres along great circles, which may pass over a pole."""
-    new_lon, new_lat = np.empty(len(lon)), np.empty(len(lon))
-    for i in range(len(lon)):
+    # In short loops with no branch, each of which does several points at once.
+    size = len(lon)
+    xs, ys, rises, runs = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    for i in range(size):
         metres = math.sqrt(east[i] * east[i] + north[i] * north[i])
-        along, up = sin_cos(metres * (180 / math.pi / EARTH_RADIUS))
-        along /= max(metres, 1e-300)
+        along, runs[i] = sin_cos(metres * (180 / math.pi / EARTH_RADIUS))
+        rises[i] = along / max(metres, 1e-300)
+    for i in range(size):
+        along, up = rises[i], runs[i]
         sin, cos = sin_cos(lat[i])
         # The new point as a unit vector, with the old one's meridian in the x-z plane.
-        x, y = cos * up - sin * north[i] * along, east[i] * along
+        xs[i], ys[i] = x, y = cos * up - sin * north[i] * along, east[i] * along
         z, across = sin * up + cos * north[i] * along, math.sqrt(x * x + y * y)
-        rise = angle(z * cos - across * sin, across * cos + z * sin)
-        new_lat[i] = lat[i] + rise * (180 / math.pi)
-        new_lon[i] = _turned(lon[i], angle(y, x))
+        rises[i], runs[i] = z * cos - across * sin, across * cos + z * sin
+    new_lon, new_lat = _angles(ys, xs), _angles(rises, runs)
+    for i in range(size):
+        new_lon[i], new_lat[i] = _turned(lon[i], new_lon[i]), lat[i] + new_lat[i] * (180 / math.pi)
     return new_lon, new_lat
+
+
+@kernel
+def _angles(y: Array, x: Array) -> Array:
+    angles, large = np.empty(len(x)), 0
+    for i in range(len(x)):
+        angles[i], is_small = small_angle(y[i], x[i])
+        large += not is_small
+    for i in range(len(x) if large else 0):
+        angles[i] = angle(y[i], x[i])
+    return angles
 
 
 @kernel

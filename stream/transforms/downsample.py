@@ -7,15 +7,28 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, uniform
 from trajfeed.stream.defaults import by_default
+from trajfeed.stream.lanes import SPARE
 from trajfeed.stream.transforms.base import DOWNSAMPLE, Transform, spend_keys
 from trajfeed.stream.transforms.rates import Rate, RateLike, sample_run
 
 
 class Downsample(Transform, trusted=True):
-    """Drops each point with probability `rate`, or with `exact` just `int(rate * n)` of the n.
+    """Drops points at random.
 
-    With `keep_ends` the first and last point stay, so `exact` drops at most n − 2. Without, a row
-    that would lose every point keeps one, at random.
+    Args:
+        rate: The chance that a point is dropped. From 0 to 1; or a list, from which each row draws
+            one; or a function of the length.
+        exact: Drop just `int(rate * n)` of the n points.
+        keep_ends: Spare the first and last point, so that `exact` drops at most n − 2. Without it,
+            a row that would lose every point keeps one, at random.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Downsample
+        >>> line = Trajectory([(x, 0) for x in range(10)], planar=True)
+        >>> kept = Downsample(0.3, exact=True)(line)["x"].tolist()
+        >>> len(kept), kept[0], kept[-1]
+        (7, 0.0, 9.0)
     """
 
     reads = frozenset[str]()
@@ -44,7 +57,7 @@ def survivors(
 ) -> tuple[Ints, Ints]:
     """The offsets and flat positions of the points that stay."""
     kept = np.empty(len(offsets), np.int64)
-    points = np.empty(offsets[-1] + 1, np.int64)
+    points = np.empty(offsets[-1] + SPARE, np.int64)
     kept[0] = count = 0
     for row in range(len(keys)):
         start, key, rate = offsets[row], keys[row], rates[row]

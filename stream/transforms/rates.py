@@ -10,6 +10,7 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
+from trajfeed.stream.lanes import append_chosen, quarters_below
 
 RateLike: TypeAlias = float | Iterable[float] | Callable[[Any], Any]
 
@@ -97,21 +98,12 @@ def row_draws(keys: Keys) -> Array:
 def sample_run(out: Ints, count: int, start: int, size: int, key: np.uint64, chance: float) -> int:
     """Appends each of `range(start, start + size)` to `out[:count]` with probability `chance`.
 
-    Returns the new count. `out` needs one place to spare: a point is written always and counted
-    sometimes, as a random branch costs more. One draw decides four points, with 16 bits each; the
-    limit is rounded at random, which keeps the probability exact.
+    Returns the new count. `out` needs `SPARE` places more. One draw decides four points, with 16
+    bits each; the limit is rounded at random, which keeps the probability exact.
     """
-    limit = np.uint64(chance * 65536 + uniform(key, 2))
-    at, low_bits, width = np.uint64(count), np.uint64(65535), np.uint64(16)
+    limit = int(chance * 65536 + uniform(key, 2))
     for group in range(size >> 2):
-        bits = draw(key, 3 + group)
-        for i in range(4):
-            out[at] = start + 4 * group + i
-            at += np.uint64(bits & low_bits < limit)
-            bits >>= width
-    bits = draw(key, 3 + (size >> 2))
-    for i in range(size & ~3, size):
-        out[at] = start + i
-        at += np.uint64(bits & low_bits < limit)
-        bits >>= width
-    return int(np.int64(at))
+        chosen = quarters_below(draw(key, 3 + group), limit)
+        count = append_chosen(out, count, start + 4 * group, chosen)
+    chosen = quarters_below(draw(key, 3 + (size >> 2)), limit) & (1 << (size & 3)) - 1
+    return int(append_chosen(out, count, start + (size & ~3), chosen))
