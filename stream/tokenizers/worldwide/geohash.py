@@ -64,7 +64,13 @@ class GeohashCells(Cells):
 class GeohashTokenizer(CellTokenizer):
     """Tokens for geohashes, anywhere on Earth. Make one with `build` or `load`.
 
-    `cells[token]` is the geohash, as text. `CellTokenizer` has the arguments and the methods.
+    `cells[token]` is the geohash, as text. `CellTokenizer` has the methods.
+
+    Args:
+        grid: The geohashes of one precision.
+        cells: The geohash of each token.
+        counts: The number of points that each token had.
+        cold: What a cell outside the vocabulary gives: "unk" or "nearest".
 
     Example:
         >>> from trajfeed.shards import Trajectory

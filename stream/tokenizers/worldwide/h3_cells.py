@@ -91,8 +91,13 @@ class H3Cells(Cells):
 class H3Tokenizer(CellTokenizer):
     """Tokens for H3's hexagons, anywhere on Earth. Make one with `build` or `load`.
 
-    `cells[token]` is H3's id, as text. It needs the package `h3`. `CellTokenizer` has the arguments
-    and the methods.
+    `cells[token]` is H3's id, as text. It needs the package `h3`. `CellTokenizer` has the methods.
+
+    Args:
+        grid: H3's cells at one resolution.
+        cells: The H3 id of each token.
+        counts: The number of points that each token had.
+        cold: What a cell outside the vocabulary gives: "unk" or "nearest".
 
     Example:
         >>> from trajfeed.shards import Trajectory

@@ -25,7 +25,9 @@ from trajfeed.stream.tokenizers.worldwide.interleaving import (
 )
 
 _DEEPEST = 30
-_ROOT, _STRIDE = 6, 3  # the zooms that the first look-up settles, and each later one
+_ROOM = 16  # entries a tile in each level of the trie, which settles as many zooms as fit in that
+_RUN = 512
+_REACH, _SERIES_ERROR = 0.01, 1e-11  # in radians on the map, and as a share of the world's width
 _NUDGE = 1e-14  # of the world's width, so that a tile's own corner lies in it despite rounding
 _ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
@@ -56,7 +58,10 @@ class QuadtreeCells(Cells):
 
     def locate(self, lon: Any, lat: Any) -> Ints:
         x, y, shape = flat_points(lon, lat)
-        return _descend(_tiles(x, y), self._trie, self._zooms_held[1]).reshape(shape)
+        tiles, entries = _tiles(x, y, self._zooms_held[1]), np.zeros(len(x), np.int32)
+        for level in self._trie:
+            _descend(tiles, entries, *level)
+        return _ids_of(tiles, entries).reshape(shape)
 
     def centres(self, cells: Ints) -> Array:
         halves = 2.0 ** (_DEEPEST - 1 - self._zooms[cells])
@@ -87,25 +92,37 @@ class QuadtreeCells(Cells):
         return int(self._zooms.min()), int(self._zooms.max())
 
     @cached_property
-    def _trie(self) -> Array:
-        """Nodes end to end. An entry is ~id for a tile, or else where the next node starts."""
-        levels: list[Array] = []
-        nodes, zoom, step = np.zeros(1, np.int64), _ROOT, _ROOT
+    def _trie(self) -> list[tuple[Array, int, int]]:
+        """For each level: its nodes end to end, the zooms that it settles, and those left below.
+
+        An entry is ~id for a tile, or else the number of a node of the next level.
+        """
+        levels, nodes, zoom = [], np.zeros(1, np.int64), 0
+        deepest, ids = self._zooms_held[1], np.arange(len(self._starts))
         while len(nodes):
-            starts = (nodes[:, None] + np.arange(4**step) * _span(zoom)).ravel()
-            tiles = np.searchsorted(self._starts, starts, "right") - 1
-            deeper = self._zooms[tiles] > zoom
-            places = sum(map(len, levels)) + len(starts) + (np.cumsum(deeper) - 1) * 4**_STRIDE
-            levels.append(np.where(deeper, places, ~tiles).astype(np.int32))
-            nodes, zoom, step = starts[deeper], zoom + _STRIDE, _STRIDE
-        return np.concatenate(levels)
+            room = ((_ROOM * len(ids) // len(nodes)).bit_length() - 1) // 2
+            stride = min(room, deepest - zoom)
+            zoom += stride
+            starts = (nodes[:, None] + np.arange(4**stride) * _span(zoom)).ravel()
+            counts = np.diff(np.searchsorted(starts, self._starts), append=len(starts))
+            deeper = (counts > 0) & (self._zooms > zoom)
+            entries = np.where(deeper, np.cumsum(deeper) - 1, ~ids).astype(np.int32)
+            levels.append((entries.repeat(counts), stride, deepest - zoom))
+            nodes = self._starts[deeper]
+        return levels
 
 
 class QuadtreeTokenizer(CellTokenizer):
     """Tokens for Web Mercator tiles that are small where points are dense, and large elsewhere.
 
     Every point on Earth has a token, and `cells[token]` is its quadkey. Make one with `build` or
-    `load`. `CellTokenizer` has the arguments and the methods.
+    `load`. `CellTokenizer` has the methods.
+
+    Args:
+        grid: Tiles that cover the globe once.
+        cells: The quadkey of each token.
+        counts: The number of points that each token had.
+        cold: What a cell outside the vocabulary gives: "unk" or "nearest".
 
     Example:
         >>> from trajfeed.shards.synthetic import taxi_trips
@@ -147,7 +164,7 @@ class QuadtreeTokenizer(CellTokenizer):
         least, cold = max(whole_number("min_count", min_count, 0), 2), checked_cold(cold)
         zoom = checked_level("max_zoom", max_zoom, 1, _DEEPEST, "20 gives tiles of about 38 m")
         points, shift = points_of(data, cls._kind, False, progress)[1], 2 * (_DEEPEST - zoom)
-        seen, counts = count_cells(_tiles(x, y) >> shift << shift for x, y in points)
+        seen, counts = count_cells(_tiles(x, y, zoom) << shift for x, y in points)
         if not len(seen):
             raise DataError("There are no points on the globe to build a vocabulary from.")
         starts, zooms = _leaves(seen, counts, zoom, least, splits)
@@ -191,18 +208,48 @@ def _leaves(starts: Ints, counts: Ints, zoom: int, least: int, splits: int) -> t
 
 
 @kernel
-def _tiles(lons: Array, lats: Array) -> Ints:
-    """Each point's quadkey at the deepest zoom, as a number; or −1."""
-    tiles, last = np.empty(len(lons), np.int64), 2.0**_DEEPEST - 1
+def _tiles(lons: Array, lats: Array, zoom: int) -> Ints:
+    """Each point's quadkey at `zoom`, as a number; or −1."""
+    tiles, across = np.empty(len(lons), np.int64), 2.0**zoom
+    for start in range(0, len(lons), _RUN):
+        run = slice(start, start + _RUN)
+        if not _nearby(lons[run], lats[run], across, tiles[run]):
+            _anywhere(lons[run], lats[run], across, tiles[run])
+    return tiles
+
+
+@kernel
+def _anywhere(lons: Array, lats: Array, across: float, tiles: Ints) -> None:
     for i in range(len(lons)):  # no branch or call, so that it does several points at once
         lon, lat, known = on_globe(lons[i], lats[i])
         sin = sin_cos(min(max(lat, -86.0), 86.0))[0]
         x = lon * (1 / 360) + (0.5 + _NUDGE)
         y = (0.5 + _NUDGE) - _log((1 + sin) / (1 - sin)) * (0.25 / math.pi)
-        column = np.int32(min(max(x * 2.0**_DEEPEST, 0.0), last))
-        row = np.int32(min(max(y * 2.0**_DEEPEST, 0.0), last))
+        column = np.int32(min(max(x * across, 0.0), across - 1))
+        row = np.int32(min(max(y * across, 0.0), across - 1))
         tiles[i] = interleaved(int(column), int(row)) if known else -1
-    return tiles
+
+
+@kernel
+def _nearby(lons: Array, lats: Array, across: float, tiles: Ints) -> bool:
+    """The same by a series from the first point, if that settles them all, as in one city."""
+    first = lats[0]
+    sin, cos = sin_cos(first)
+    stretch, scale = math.pi / 180 / cos, -across / (2 * math.pi)
+    if not (abs(first) < 84 and abs(lats[-1] - first) * stretch < _REACH):
+        return False
+    top = across * (0.5 + _NUDGE) + scale * math.atanh(sin)
+    a, b, c = scale * sin / 2, scale * (1 + sin * sin) / 6, scale * sin * (5 + sin * sin) / 24
+    unsure = 0
+    for i in range(len(lons)):
+        up = (lats[i] - first) * stretch
+        y = top + up * (scale + up * (a + up * (b + up * c)))
+        row, x = np.floor(y), (lons[i] * (1 / 360) + (0.5 + _NUDGE)) * across
+        sure = (abs(up) < _REACH) & (abs(lons[i]) < 179.999)
+        sure &= abs(y - row - 0.5) < 0.5 - _SERIES_ERROR * across
+        tiles[i] = interleaved(int(np.int32(x if sure else 0)), int(np.int32(row if sure else 0)))
+        unsure += not sure
+    return not unsure
 
 
 @kernel
@@ -221,18 +268,16 @@ def _log(value: float) -> float:
 
 
 @kernel
-def _descend(tiles: Ints, trie: Array, deepest: int) -> Ints:
-    """A level at a time for all points, with no branch: where a point stops is hard to predict."""
-    entries, shift = np.empty(len(tiles), np.int32), 2 * (_DEEPEST - _ROOT)
+def _descend(tiles: Ints, entries: Array, level: Array, stride: int, below: int) -> None:
+    """One level down for all points, with no branch: where a point stops is hard to predict."""
     for i in range(len(tiles)):
-        entries[i] = trie[np.uint64(tiles[i] >> shift & 4**_ROOT - 1)]
-    for _ in range(_ROOT, deepest, _STRIDE):
-        shift -= 2 * _STRIDE
-        for i in range(len(tiles)):
-            entry = np.int64(entries[i])
-            done = entry >> 63
-            below = trie[np.uint64((entry & ~done) + (tiles[i] >> shift & 4**_STRIDE - 1))]
-            entries[i] = entry & done | below & ~done
+        entry = np.int64(entries[i])
+        done, place = entry >> 63, tiles[i] >> 2 * below & (1 << 2 * stride) - 1
+        entries[i] = entry & done | level[np.uint64((entry & ~done) << 2 * stride | place)] & ~done
+
+
+@kernel
+def _ids_of(tiles: Ints, entries: Array) -> Ints:
     for i in range(len(tiles)):
         tiles[i] = ~np.int64(entries[i]) | tiles[i] >> 63
     return tiles

@@ -16,7 +16,7 @@ from tests.stream.transforms.samples import from_vector, haversine, vector, walk
 from trajfeed.shards import Dataset, Trajectory, TrajectoryBatch, UsageError
 from trajfeed.stream import Tokenize
 from trajfeed.stream.tokenizers import GeohashTokenizer, H3Tokenizer, QuadtreeTokenizer, hashing
-from trajfeed.stream.tokenizers.worldwide import h3_cells
+from trajfeed.stream.tokenizers.worldwide import h3_cells, quadtree
 from trajfeed.stream.tokenizers.worldwide.geohash import GeohashCells
 from trajfeed.stream.tokenizers.worldwide.h3_cells import H3Cells
 
@@ -78,6 +78,18 @@ def test_h3_cells_are_exactly_h3s(resolution):
     assert named(grid, points[::-1]) == expected[::-1]  # now from what it has kept
 
 
+@pytest.mark.parametrize("resolution", [0, 4, 9, 12, 15])
+def test_h3_cells_are_exactly_h3s_where_a_whole_batch_is_in_one_region(resolution):
+    """Such points take a series from the first. So try it far out, and close to cells' edges."""
+    rng, grid = RNG(resolution), H3Cells(resolution)
+    for first in [*globe(150, seed=resolution), (179.9, -17), (350, 10), (20, 89.4), (20, -89.9)]:
+        points = [first, *(first + rng.uniform(-0.49, 0.49, (20, 2))).clip(-90, (360, 90))]
+        ring = h3.cell_to_boundary(h3.latlng_to_cell(*points[1][::-1], resolution))
+        edges = near([point[::-1] for point in ring], 1e-6, 3)
+        points = np.array([*points, *edges[abs(edges - first).max(1) < 0.5]])
+        assert named(grid, points) == [h3.latlng_to_cell(y, x, resolution) for x, y in points]
+
+
 def test_h3_is_asked_once_for_a_cell_not_once_for_a_point(monkeypatch):
     asked, native = [], h3_cells._h3().latlng_to_cell
     monkeypatch.setattr(h3_cells._h3(), "latlng_to_cell", lambda *a: asked.append(a) or native(*a))
@@ -125,6 +137,26 @@ def test_a_quadtree_keeps_to_its_size_and_gives_every_point_its_tile(max_size, m
     assert tokenizer.counts.tolist() == [counts[key] for key in tokenizer.cells]
     centres = Trajectory(tokenizer.decode(range(tokenizer.bos)))
     assert tokenizer.tokenize_traj(centres) == list(range(tokenizer.bos))
+
+
+@pytest.mark.parametrize("zoom", [8, 20, 26])
+def test_a_points_tile_is_the_same_after_a_neighbour_and_after_a_stranger(zoom):
+    """After a neighbour it takes a series from there, which a tile's very edge must not upset."""
+    rng = RNG(zoom)
+    for first in [*globe(40, seed=zoom), (179.9, 83.9), (-179.9, -84.5)]:
+        reach = 0.57 * np.cos(np.radians(first[1]))
+        points = (first + rng.uniform(-reach, reach, (30, 2))).clip((-179.99, -85), (179.99, 85))
+        tiles = [mercantile.tile(*point, zoom) for point in points]
+        expected = [int(mercantile.quadkey(tile), 4) for tile in tiles]
+        assert (
+            quadtree._tiles(*np.transpose([first, *points]).copy(), zoom)[1:].tolist() == expected
+        )
+        for lon, lat in map(mercantile.ul, tiles[:8]):
+            lat += rng.normal() * 10.0 ** rng.integers(-12, -7)
+            found = (
+                quadtree._tiles(np.full(2, lon), np.array([y, lat]), zoom) for y in (first[1], 89)
+            )
+            assert len({pair[1] for pair in found}) == 1
 
 
 @pytest.mark.parametrize("min_count", [1, 40])
