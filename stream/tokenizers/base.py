@@ -63,31 +63,46 @@ class Tokenizer:
 
     @property
     def bos(self) -> int:
+        """The id that begins a sequence."""
         return self._special("bos")
 
     @property
     def eos(self) -> int:
+        """The id that ends a sequence."""
         return self._special("eos")
 
     @property
     def unk(self) -> int:
+        """The id of whatever is outside the vocabulary."""
         return self._special("unk")
 
     @property
     def mask(self) -> int:
+        """The id that stands for a hidden token."""
         return self._special("mask")
 
     @property
     def pad(self) -> int:
+        """The id that fills a row up to its batch's width."""
         return self._special("pad")
 
     def save(self, url: Url, *, storage_options: Options = None) -> None:
-        """Write the tokenizer as JSON, replacing any file at `url`."""
+        """Write the tokenizer as JSON, replacing any file at `url`.
+
+        Args:
+            url: A path or URL.
+            storage_options: Passed to the filesystem.
+        """
         save_json(self._kind, self._content(), url, storage_options)
 
     @classmethod
     def load(cls, url: Url, *, storage_options: Options = None) -> Self:
-        """Read what `save` wrote. A damaged file raises `DataError`."""
+        """Read what `save` wrote. A damaged file raises `DataError`.
+
+        Args:
+            url: A path or URL.
+            storage_options: Passed to the filesystem.
+        """
         return load_json(cls._kind, cls._from_content, url, storage_options)
 
     def __eq__(self, other: object) -> bool:
@@ -118,7 +133,11 @@ class Tokenizer:
         raise NotImplementedError
 
     def is_per_point(self, batch: TrajectoryBatch) -> bool:
-        """Whether `encode` gives a token for each point of `batch`, and not for each row."""
+        """Whether `encode` gives a token for each point of `batch`, and not for each row.
+
+        Args:
+            batch: The trajectories.
+        """
         return True
 
     def declare_reads(self, columns: Iterable[str]) -> None:

@@ -43,12 +43,25 @@ _SPELLINGS = {f"{a}{name}{b}": name for name in SPECIALS for a, b in ("<>", "[]"
 
 
 class LocSeqTokenizer(Tokenizer, declared=True):
-    """Tokens for the values of `column`. Make one with `build`, with `load`, or from an id table.
+    """Tokens for the values of a column. Make one with `build`, with `load`, or from an id table.
 
-    `vocab` maps each location to its id, or lists them in id order. Its keys such as "<PAD>" or
-    "[mask]" give the special ids; so does `specials={"pad": 0}`. Special tokens that are not given
-    follow the highest id. With `specials=False` there are none, and an unknown value raises.
     `locations[token]` is a token's location, or None.
+
+    Args:
+        vocab: Maps each location to its id, or lists them in id order. Keys such as `"<PAD>"` or
+            `"[mask]"` give the special ids.
+        column: The point or trajectory column to tokenize.
+        specials: Or give those ids here, as in `{"pad": 0}`. Any that are not given follow the
+            highest id. With False there are none, and an unknown value raises.
+        counts: The number of points that each token had.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import LocSeqTokenizer
+        >>> tokenizer = LocSeqTokenizer.build([LocSeq(["gym", "home", "cafe", "home"])])
+        >>> tokens = tokenizer.tokenize_loc_seq(["home", "zoo", "gym"])
+        >>> tokens, tokenizer.decode(tokens)
+        ([0, 5, 1], ['home', '<unk>', 'gym'])
     """
 
     _kind, default_collapse = "LocSeqTokenizer", None
@@ -100,10 +113,15 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         specials: bool = True,
         progress: Progress = silent,
     ) -> Self:
-        """Count the values of `column` in `data`: one dataset, several, or any trajectories.
+        """Count a column's values in one pass. Ids go by falling count, then by first appearance.
 
-        Ids go by falling count, then by first appearance. `max_size` does not count the special
-        tokens. `column="entity_id", specials=False` makes class labels.
+        Args:
+            data: A dataset, a view, a `Mix`, a list of datasets, or any trajectories.
+            min_count: Rarer values are left out.
+            max_size: The most values to keep. The special tokens do not count.
+            column: A point or trajectory column.
+            specials: False leaves the special tokens out, which makes class labels.
+            progress: Called with a label, the points done and their total.
         """
         min_count, max_size = checked_limits(min_count, max_size)
         if isinstance(specials, Mapping):
@@ -135,10 +153,14 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         max_length: int | None = None,
         return_as: str = "py",
     ) -> Any:
-        """The tokens of a `LocSeq` or of a list of locations. An unknown one gives `unk`.
+        """The tokens of one sequence. An unknown location gives `unk`.
 
-        `max_length` cuts the tail, and counts `bos` and `eos`, which stay. The result is a list
-        ("py"), an int64 array ("np") or a tensor ("pt").
+        Args:
+            seq: A `LocSeq`, or a list of locations.
+            add_bos: Start with `bos`.
+            add_eos: End with `eos`.
+            max_length: Cuts the tail. It counts `bos` and `eos`, which stay.
+            return_as: A list ("py"), an int64 array ("np") or a tensor ("pt").
         """
         if isinstance(seq, TrajectoryBatch):
             raise UsageError("Expected one sequence. For a batch, use Tokenize(tokenizer).")
@@ -152,14 +174,22 @@ class LocSeqTokenizer(Tokenizer, declared=True):
         return as_sequence(self, tokens, add_bos, add_eos, max_length, return_as)
 
     def loc2idx(self, loc: Any) -> int:
-        """The token of one location, or `unk`."""
+        """The token of one location, or `unk`.
+
+        Args:
+            loc: A string or a number.
+        """
         token = self._ids.get(None if loc is None else as_text(loc), self._specials.get("unk"))
         if token is None:
             raise self._unknown(loc, "")
         return token
 
     def decode(self, tokens: Any) -> Any:
-        """The tokens' locations, in lists of the same shape. A special one reads like "<pad>"."""
+        """The tokens' locations, in lists of the same shape. A special one reads like `"<pad>"`.
+
+        Args:
+            tokens: A number, a list, an array or a tensor, of any shape.
+        """
         names = {token: f"<{name}>" for name, token in self._specials.items()}
 
         def decoded(item: Any) -> Any:

@@ -33,6 +33,16 @@ class Transform(Step):
 
     After each step, a chain checks the rows and gives them new random keys. A class that sees to
     both itself says so with `class Mine(Transform, trusted=True)`, which is not inherited.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Transform
+        >>> class Mirror(Transform):
+        ...     reads, independent = {"x"}, True
+        ...     def apply(self, batch):
+        ...         return batch.with_columns(x=-batch["x"])
+        >>> Mirror()(Trajectory([(1, 0), (2, 0)], planar=True))["x"].tolist()
+        [-1.0, -2.0]
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -43,11 +53,19 @@ class Transform(Step):
         return self.apply(batch_of(batch))
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        """Every row of `batch`, changed, with at least one point. It never writes to `batch`."""
+        """Every row of `batch`, changed, with at least one point. It never writes to `batch`.
+
+        Args:
+            batch: The trajectories.
+        """
         raise NotImplementedError
 
     def longest(self, length: int | None) -> int | None:
-        """The most points that a row of at most `length` can have afterwards. None is no bound."""
+        """The most points that a row of at most `length` can have afterwards. None is no bound.
+
+        Args:
+            length: The bound before this step, or None if there is none.
+        """
         return None
 
 

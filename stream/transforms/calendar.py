@@ -22,8 +22,19 @@ _FIRST_SPAN, _LAST_SPAN = -1996, 8145  # within the years 1 to 9999, which datet
 class Calendar(Transform, trusted=True):
     """Adds `hour`, `weekday` (Monday is 0) and `minute` of the day (0 to 1439), as int64.
 
-    They are local to `timezone`, a name such as "Europe/Lisbon" or "UTC", summer time included.
     A missing time gives 0 in all three.
+
+    Args:
+        timezone: A name such as "Europe/Lisbon" or "UTC". Summer time counts.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import Calendar
+        >>> from datetime import UTC, datetime
+        >>> visit = LocSeq(["cafe"], time=[datetime(2013, 7, 1, 23, 30, tzinfo=UTC)])
+        >>> batch = Calendar("Europe/Lisbon")(visit)
+        >>> [batch[name].item() for name in ("weekday", "hour", "minute")]
+        [1, 0, 30]
     """
 
     reads = frozenset(("time",))

@@ -21,10 +21,20 @@ from trajfeed.stream.transforms.rates import row_draws
 
 
 class OneOf(Transform, trusted=True):
-    """Applies one of `transforms` to each trajectory, drawn in proportion to `weights`.
+    """Applies one of `transforms` to each trajectory, at random.
 
-    A choice may be a list of transforms, or None for no change. All must give the same columns,
-    except that `masked` is false where a choice does not add it.
+    All choices must give the same columns, except that `masked` is false where one does not add it.
+
+    Args:
+        transforms: The choices. Each is a transform, a list of them, or None for no change.
+        weights: How likely each is, in any unit. By default they are equal.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import OneOf, Stride
+        >>> line = Trajectory([(x, 0) for x in range(10)], planar=True)
+        >>> sorted(set(OneOf([Stride(2), None])([line] * 100).lengths.tolist()))
+        [5, 10]
     """
 
     def __init__(self, transforms: Iterable[Steps], weights: Iterable[float] | None = None) -> None:
@@ -69,7 +79,19 @@ class OneOf(Transform, trusted=True):
 
 
 class Reseed(Transform, trusted=True):
-    """Later draws depend on `seed` and the row's index only, not on the epoch or the stream."""
+    """Makes later draws depend on `seed` and the row alone, and not on the epoch or the stream.
+
+    Args:
+        seed: Any whole number.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Downsample, Reseed
+        >>> line = Trajectory([(x, 0) for x in range(10)], planar=True)
+        >>> once, again = (Downsample(0.5)(Reseed(7)(line)) for _ in range(2))
+        >>> once["x"].tolist() == again["x"].tolist()
+        True
+    """
 
     reads = frozenset[str]()
     independent = True

@@ -12,10 +12,20 @@ from trajfeed.stream.transforms.rates import Rate, RateLike, row_draws
 
 
 class Crop(Transform, trusted=True):
-    """Keeps one contiguous run: `int(fraction * n)` of the n points, or at most `max_length`.
+    """Keeps one contiguous run of each trajectory, with at least one point.
 
-    With both, the shorter holds; a run has at least one point. It starts at a uniformly "random"
-    place, or is the "head" or the "tail". `fraction` takes the same forms as a rate.
+    Args:
+        fraction: Keep `int(fraction * n)` of the n points. From 0 to 1; or a list, from which each
+            row draws one; or a function of the length.
+        max_length: Keep at most this many. With both, the shorter holds.
+        where: The run starts at a uniformly "random" place, or is the "head" or the "tail".
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Crop
+        >>> line = Trajectory([(x, 0) for x in range(10)], planar=True)
+        >>> Crop(max_length=3, where="tail")(line)["x"].tolist()
+        [7.0, 8.0, 9.0]
     """
 
     reads = frozenset[str]()
@@ -61,7 +71,19 @@ class Crop(Transform, trusted=True):
 
 
 class Stride(Transform, trusted=True):
-    """Keeps the points `[start::every]`, counted from 0. A row too short for any keeps its last."""
+    """Keeps the points `[start::every]`, counted from 0. A row too short for any keeps its last.
+
+    Args:
+        every: The step from one kept point to the next.
+        start: The number of the first.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Stride
+        >>> line = Trajectory([(x, 0) for x in range(10)], planar=True)
+        >>> Stride(4, start=1)(line)["x"].tolist()
+        [1.0, 5.0, 9.0]
+    """
 
     reads = frozenset[str]()
     independent = True

@@ -21,13 +21,23 @@ from trajfeed.stream.transforms.derived import times_of, with_column
 
 
 class Deltas(Transform, trusted=True):
-    """Adds each point's step from the "previous" point, or `to` the "next" one, as float64.
+    """Adds each point's step as `dt`, `distance`, `speed` and `bearing`, in float64.
 
-    `dt` is in seconds, `distance` in ground metres (haversine) or by `unit`, `speed` their ratio,
-    and `bearing` the step's first heading in degrees clockwise from north, from 0 up to 360. Each
-    is 0 where undefined: at a row's end, or next to a missing value. Data without times gets only
-    `distance` and `bearing`, and data without positions only `dt`. Stored columns of these names
-    are replaced.
+    `dt` is in seconds, `distance` follows the great circle, `speed` is their ratio, and `bearing`
+    is the step's first heading in degrees clockwise from north, from 0 up to 360. Each is 0 where
+    undefined: at a row's end, or next to a missing value. Data without times gets only `distance`
+    and `bearing`, and data without positions only `dt`. Stored columns of these names are replaced.
+
+    Args:
+        to: Describe the step from the "previous" point, or to the "next" one.
+        unit: "metres" on the ground, or "mercator" units. Planar data keeps its own unit.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Deltas
+        >>> batch = Deltas()(Trajectory([(0, 0), (6, 0)], time=[0, 2_000_000], planar=True))
+        >>> [batch[name].tolist() for name in ("dt", "distance", "speed", "bearing")]
+        [[0.0, 2.0], [0.0, 6.0], [0.0, 3.0], [0.0, 90.0]]
     """
 
     reads = POSITIONS | {"time"}
@@ -71,7 +81,15 @@ class Deltas(Transform, trusted=True):
 
 
 class Project(Transform, trusted=True):
-    """Adds Web Mercator `x` and `y` (R = 6,378,137). They are finite even at the poles."""
+    """Adds Web Mercator `x` and `y` (R = 6,378,137). They are finite even at the poles.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Project
+        >>> batch = Project()(Trajectory([(1, 45)]))
+        >>> round(batch["x"].item()), round(batch["y"].item())
+        (111319, 5621521)
+    """
 
     reads = frozenset(("lon", "lat"))
     independent = True

@@ -16,10 +16,19 @@ from trajfeed.stream.transforms.rates import Rate, RateLike
 class Mask(Transform, trusted=True):
     """Adds the boolean point column `masked`, in place of any earlier one. No value changes.
 
-    Each point is masked with probability `rate`, or with `exact` just `int(rate * n)` of the n.
-    With `span` 1 they are chosen one by one. With more they come in separate runs of that mean
-    length; a row's ends cut runs short, and they grow where the rate leaves no room for gaps.
-    `where="tail"` masks the last `int(rate * n)` points.
+    Args:
+        rate: The chance that a point is masked. From 0 to 1; or a list, from which each row draws
+            one; or a function of the length.
+        span: With 1, points are chosen one by one. With more, they come in separate runs of this
+            mean length. A row's ends cut runs short, and they grow where there is no room for gaps.
+        exact: Mask just `int(rate * n)` of the n points.
+        where: "random", or "tail" for the last `int(rate * n)` points.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import Mask
+        >>> Mask(0.5, where="tail")(LocSeq(["home", "gym", "cafe", "park"]))["masked"].tolist()
+        [False, False, True, True]
     """
 
     reads = frozenset[str]()

@@ -20,13 +20,28 @@ _MOST_POINTS = 100_000_000
 
 
 class Resample(Transform, trusted=True):
-    """Interpolates each row to n `points`, evenly by index, or to one every `interval` seconds.
+    """Interpolates each trajectory to a number of points, or to one every so many seconds.
 
-    `points` keeps both ends. `interval` counts from the first time, up to the last at most.
-    Floats and `time` are linear. Longitude, `bearing` and the columns in `angles`, all in degrees,
-    go the short way round. Strings, booleans and integers are ids, and take the earlier point's
-    value; so do the columns in `ids`. Within 5° of a pole, a step of over 10° of longitude follows
-    the great circle.
+    Floats and `time` are linear, and longitude and `bearing` go the short way round. Strings,
+    booleans and integers take the earlier point's value. Within 5° of a pole, a step of over 10° of
+    longitude follows the great circle.
+
+    Args:
+        points: This many, evenly by index, with both ends.
+        interval: Or else, seconds between points, from the first time up to the last at most.
+        align: Put times on the multiples of `interval` since 1970, so that movers share one clock.
+            A trajectory that lies between two gets one point, at the nearer.
+        angles: More columns that hold degrees, and go the short way round.
+        ids: Columns of floats that are codes, and take the earlier point's value.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Resample
+        >>> walk = Trajectory([(0, 0), (24, 0)], time=[7_000_000, 31_000_000], planar=True)
+        >>> Resample(points=4)(walk)["x"].round(9).tolist()
+        [0.0, 8.0, 16.0, 24.0]
+        >>> Resample(interval=10, align=True)(walk)["time"].tolist()
+        [10000000, 20000000, 30000000]
     """
 
     independent = True

@@ -38,8 +38,12 @@ class _Scaler(Transform, trusted=True):
     def fit(self, data: Any, transform: Steps = None) -> Self:
         """Set the constants that were not given from one pass over `data`, and return this.
 
-        `data` is a dataset, several, or any trajectories. `transform` runs first, with seed 0, and
-        may be what adds the column. Missing and infinite values are left out.
+        Missing and infinite values are left out.
+
+        Args:
+            data: A dataset, a view, a `Mix`, a list of datasets, or any trajectories. Each row
+                counts once, whatever a mixture's weights.
+            transform: Runs first, with seed 0, and may be what adds the column.
         """
         chain = Chain(transform)
         reads = None if chain.reads is None else chain.reads | {self.column}
@@ -60,14 +64,24 @@ class _Scaler(Transform, trusted=True):
         return self
 
     def save(self, url: Url, *, storage_options: Options = None) -> None:
-        """Write the settings and constants as JSON, replacing any file at `url`."""
+        """Write the settings and constants as JSON, replacing any file at `url`.
+
+        Args:
+            url: A path or URL.
+            storage_options: Passed to the filesystem.
+        """
         self._line()
         content = {name: getattr(self, name) for name in (*self._settings, *self._given)}
         save_json(self._kind, content, url, storage_options)
 
     @classmethod
     def load(cls, url: Url, *, storage_options: Options = None) -> Self:
-        """Read what `save` wrote. A damaged file raises `DataError`."""
+        """Read what `save` wrote. A damaged file raises `DataError`.
+
+        Args:
+            url: A path or URL.
+            storage_options: Passed to the filesystem.
+        """
         return load_json(cls._kind, lambda content: cls(**content), url, storage_options)
 
     def _set(self, constants: dict[str, float | None]) -> None:
@@ -106,10 +120,27 @@ class _Scaler(Transform, trusted=True):
 
 
 class Scale(_Scaler, trusted=True):
-    """`(value - mean) / std` by the `method` "zscore"; `(value - low) / (high - low)` by "minmax".
+    """Scales a column, by constants that are given or that `fit` finds.
 
-    The method follows from the constants given, and is "zscore" with none. `std` is the
-    population's. Results are not clipped, NaN stays NaN, and a constant column gives 0.
+    Results are not clipped, NaN stays NaN, and a constant column gives 0.
+
+    Args:
+        column: A point or trajectory column of numbers. `time` counts in seconds.
+        method: "zscore" is `(value - mean) / std`, and "minmax" is `(value - low) / (high - low)`.
+            It follows from the constants given, and is "zscore" with none.
+        mean: For "zscore", the value that gives 0.
+        std: For "zscore". `fit` finds the population's.
+        low: For "minmax", the value that gives 0.
+        high: For "minmax", the value that gives 1.
+        into: The column to write. By default `column` is replaced.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Scale
+        >>> walk = Trajectory([(10, 0), (30, 0)], planar=True)
+        >>> scale = Scale("x").fit([walk])
+        >>> scale(walk)["x"].tolist(), scale.inverse(0.5)
+        ([-1.0, 1.0], 25.0)
     """
 
     _kind, _settings = "Scale", ("column", "method", "into")
@@ -144,7 +175,11 @@ class Scale(_Scaler, trusted=True):
         super().__init__(column, into, used)
 
     def inverse(self, values: Any) -> Any:
-        """Scaled values (a tensor, an array, a list or a number) in the column's own unit."""
+        """Scaled values in the column's own unit.
+
+        Args:
+            values: A tensor, an array, a list or a number.
+        """
         origin, width = self._line()
         return _numeric(values) * width + origin
 
@@ -159,6 +194,20 @@ class Bin(_Scaler, trusted=True):
 
     A bin includes its lower edge. Values beyond the range go to the first or last bin, and NaN to
     the first.
+
+    Args:
+        column: A point or trajectory column of numbers. `time` counts in seconds.
+        bins: How many.
+        low: The first bin's lower edge. `fit` finds it if it is not given.
+        high: The last bin's upper edge, likewise.
+        into: The column to write. By default `column` is replaced.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Bin
+        >>> walk = Trajectory([(-1, 0), (0.3, 0), (7, 0)], planar=True)
+        >>> Bin("x", 10, 0, 1, into="tenth")(walk)["tenth"].tolist()
+        [0, 3, 9]
     """
 
     _kind, _settings = "Bin", ("column", "bins", "into")
@@ -178,7 +227,11 @@ class Bin(_Scaler, trusted=True):
         super().__init__(column, into, {"low": low, "high": high})
 
     def inverse(self, values: Any) -> Any:
-        """The centres of the given bins (a tensor, an array, a list or a number)."""
+        """The centres of bins, in the column's own unit.
+
+        Args:
+            values: The bins' numbers, as a tensor, an array, a list or a number.
+        """
         origin, width = self._line()
         return (_numeric(values) + 0.5) * (width * (self.low != self.high) / self.bins) + origin
 

@@ -26,9 +26,19 @@ _MOST_SCANS = 12
 class Simplify(Transform, trusted=True):
     """Douglas-Peucker: keeps the ends, and splits at the farthest point while it is too far.
 
-    That is farther than `tolerance` from the segment between the kept points on either side: a
-    great-circle arc in ground metres, or a straight line in Mercator units or on planar data.
     A point with no position is kept, and so are its neighbours.
+
+    Args:
+        tolerance: How far a dropped point may be from the segment between the kept ones on either
+            side. In metres the segment is a great-circle arc, and otherwise a straight line.
+        unit: "metres" on the ground, or "mercator" units. Planar data keeps its own unit.
+
+    Example:
+        >>> from trajfeed.shards import Trajectory
+        >>> from trajfeed.stream import Simplify
+        >>> corner = Trajectory([(0, 0), (5, 0.5), (10, 0), (10, 10)], planar=True)
+        >>> Simplify(1)(corner).seq[0].tolist()
+        [[0.0, 0.0], [10.0, 0.0], [10.0, 10.0]]
     """
 
     reads = POSITIONS

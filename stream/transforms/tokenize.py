@@ -11,12 +11,22 @@ from trajfeed.stream.transforms.derived import checked_into, with_column
 
 
 class Tokenize(Transform, trusted=True):
-    """Adds the int64 column `token`, or `into`. Collates pad it with the tokenizer's `pad`.
+    """Adds a column of int64 tokens. Collates pad it with the tokenizer's `pad`.
 
-    A run of points with one "cell" (or location), or with one "token", collapses to its first
-    point; None keeps all. By default a grid collapses by cell, and locations do not collapse.
-    Points outside a grid's box count as one cell. A tokenizer of a trajectory column, such as
-    `entity_id`, adds a trajectory column.
+    Args:
+        tokenizer: Any tokenizer. One of a trajectory column, such as `entity_id`, adds a
+            trajectory column.
+        collapse: A run of points with one "cell" (or location), or with one "token", becomes its
+            first point; None keeps all. By default cells collapse, and locations do not. Points in
+            no cell count as one cell.
+        into: The column's name.
+
+    Example:
+        >>> from trajfeed.shards import LocSeq
+        >>> from trajfeed.stream import LocSeqTokenizer, Tokenize
+        >>> places, day = LocSeqTokenizer(["home", "gym"]), LocSeq(["home", "home", "gym"])
+        >>> [Tokenize(places, collapse)(day)["token"].tolist() for collapse in (None, "token")]
+        [[0, 0, 1], [0, 1]]
     """
 
     def __init__(
@@ -45,7 +55,11 @@ class Tokenize(Transform, trusted=True):
         return batch.select_points(*run_starts(batch.offsets, cells))
 
     def unless_done(self, batch: TrajectoryBatch) -> TrajectoryBatch:
-        """For collates: tokens that an earlier step made with this tokenizer are kept."""
+        """For collates: tokens that an earlier step made with this tokenizer are kept.
+
+        Args:
+            batch: The trajectories, with or without tokens.
+        """
         if self.into in batch.point_data and batch.notes.get(self.into) == self.tokenizer:
             return batch
         return self.apply(batch)
