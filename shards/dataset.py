@@ -9,17 +9,22 @@ import pyarrow as pa
 
 from trajfeed.shards.catalog.bounds import Bounds
 from trajfeed.shards.catalog.versions import read_manifest
-from trajfeed.shards.errors import UnknownIdError, UsageError
-from trajfeed.shards.extras import import_extra
+from trajfeed.shards.errors import UnknownIdError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import LocSeq, Trajectory
+from trajfeed.shards.plotting.plot import plot
 from trajfeed.shards.plotting.preview import as_html
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.reading.blocks import StoredBlocks
-from trajfeed.shards.reading.opening import choose_columns as choose_columns
-from trajfeed.shards.reading.opening import choose_split, open_split, read_batches, read_tables
+from trajfeed.shards.reading.opening import (
+    choose_columns,
+    choose_split,
+    open_split,
+    read_batches,
+    read_tables,
+)
 from trajfeed.shards.reading.rows import load_source, take_rows
 from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.reading.viewed import ViewBlocks, base_of, shards_of
@@ -27,7 +32,6 @@ from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.cache import DEFAULT_SIZE, Cache
 from trajfeed.shards.storage.location import Location
 from trajfeed.shards.storage.retry import Retry
-from trajfeed.shards.units import whole_number
 from trajfeed.shards.views import groups, places, shares, summaries
 from trajfeed.shards.views.filtering import filter_samples
 from trajfeed.shards.views.joining import join
@@ -481,14 +485,8 @@ class Dataset:
             >>> trips = Dataset.from_items(synthetic.taxi_trips(100))
             >>> trips.plot(Downsample(0.5)).savefig("trips.png")
         """
-        import_extra("matplotlib", "plot()", "plot")
-        from trajfeed.shards.plotting.examples import as_steps
-        from trajfeed.shards.plotting.figure import draw
-        from trajfeed.shards.plotting.overview import read_overview
-
-        steps, most = as_steps(transform), whole_number("max_points", max_points)
         name = f"{self.url.rpartition('/')[2]}, {self.split}" if self.url else ""
-        return draw(read_overview(self._blocks, self._columns, most, seed, progress), name, steps)
+        return plot(self._blocks, self._columns, name, transform, seed, max_points, progress)
 
     def _repr_html_(self) -> str:
         return as_html(repr(self), self._blocks, self._columns)
@@ -546,19 +544,6 @@ def open_dataset(
         _columns=choose_columns(manifest.columns, columns),
         _blocks=open_split(location, manifest, split, Cache(cache_dir, cache_size)),
     )
-
-
-def as_dataset(data: Any) -> Any:
-    """torch's `Subset` of a dataset, however nested, as a view. All else is returned as it is."""
-    inner, rows = places.unwrap_subsets(data)
-    if rows is None or not isinstance(inner, Dataset):
-        return data
-    if len(view := inner.select(rows)) < len(rows):
-        raise UsageError(
-            f"This Subset names {len(rows):,} rows, of which {len(view):,} differ, but a stream "
-            "gives each row once. To see some rows more often, weigh them in a Mix."
-        )
-    return view
 
 
 def _make(**fields: Any) -> Dataset:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from trajfeed.shards.dataset import Dataset, as_dataset, open_dataset
+from trajfeed.shards.as_dataset import as_dataset
+from trajfeed.shards.dataset import Dataset, open_dataset
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.units import whole_number
 from trajfeed.stream.transforms.base import choice, finite

@@ -1,6 +1,8 @@
 """The source stays easy to find one's way in. `.importlinter` checks which way imports go."""
 
 import ast
+import re
+import tomllib
 from collections import Counter, defaultdict
 
 from tests.conftest import ROOT
@@ -57,6 +59,15 @@ def test_outside_the_integrations_at_most_8_private_names_are_reached_across_fil
             for name in private_names_from_elsewhere(file.read_text()):
                 reached[name].append(str(file.relative_to(ROOT)))
     assert len(reached) <= 8, "\n".join(f"{name}: {files}" for name, files in reached.items())
+
+
+def test_every_extra_that_an_error_names_can_be_installed():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    call = re.compile(r'import_extra\(.*?, "(\w+)"\)')
+    named = {name for file in SOURCES for name in call.findall(file.read_text())}
+    assert {"plot"} < named <= extras.keys()
 
 
 def test_no_folder_but_the_transforms_has_more_than_18_files():

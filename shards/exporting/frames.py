@@ -30,7 +30,7 @@ def to_pandas(source: Source, columns: Sequence[ColumnSpec], points: bool) -> An
 
 def to_geopandas(source: Source, columns: Sequence[ColumnSpec], points: bool) -> Any:
     user = "to_geopandas()"
-    geopandas, pandas = (import_extra(library, user, "geo") for library in ("geopandas", "pandas"))
+    geopandas, pandas = (import_extra(library, user, "gis") for library in ("geopandas", "pandas"))
     position = coordinates([column.name for column in columns], user)
     rows = source.table.points if points else source.table.rows
     shapes_size = _BYTES_A_SHAPE * rows.sum() + 40 * source.table.points.sum()

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.extras import import_extra
 from trajfeed.shards.model.columns import view_numbers, wrap_numbers
 from trajfeed.shards.model.trajectory import position_columns
 
@@ -70,7 +69,8 @@ def coordinates(names: Collection[str], user: str) -> tuple[str, ...]:
 
 def geometries(table: pa.Table, user: str) -> Any:
     """A shapely line for each row, or a point where it has only one: a line needs two."""
-    shapely = import_extra("shapely", user, "geo")
+    import shapely
+
     x, y = (table[name].combine_chunks() for name in coordinates(table.column_names, user))
     lengths = view_numbers(pc.list_value_length(x))
     pairs = np.column_stack([view_numbers(x.flatten()), view_numbers(y.flatten())])
@@ -90,7 +90,9 @@ def as_geoparquet(table: pa.Table) -> pa.Table:
         coordinates(table.column_names, user),
         unused_name("geometry", table.column_names),
     )
-    shapes = import_extra("shapely", user, "geo").to_wkb(geometries(table, user))
+    import shapely
+
+    shapes = shapely.to_wkb(geometries(table, user))
     column: dict[str, Any] = {
         "encoding": "WKB",
         "geometry_types": [],

@@ -34,13 +34,15 @@ def as_steps(transform: Any) -> list[Step]:
 
 
 def draw_examples(figure: SubFigure, stored: TrajectoryBatch, steps: Sequence[Step]) -> None:
-    """Changed trajectories lie over the stored ones or, if they are in other units, beside them."""
+    """Changed trajectories lie over the stored ones or, if they are in other units, beside them.
+    If the steps only add columns, those are drawn beside."""
     grid, position = figure.subplots(2, 2).flatten(), position_columns(stored.point_columns)
     if len(position) != 2:
         stored = stored.with_columns({_PLACE: np.arange(stored.num_points)})
     changed = _apply(steps, stored)
     pairs = [(stored[row : row + 1], changed[row : row + 1]) for row in range(len(stored))]
-    beside = not all(_is_comparable(*pair, position) for pair in pairs)
+    added = _only_added(stored, changed)
+    beside = bool(added) or not all(_is_comparable(*pair, position) for pair in pairs)
     for row, (before, after) in enumerate(pairs[: 2 if beside else 4]):
         axes = grid[row * (1 + beside)]
         _draw(axes, *_path(before, before, position), STORED, 4)
@@ -50,7 +52,7 @@ def draw_examples(figure: SubFigure, stored: TrajectoryBatch, steps: Sequence[St
         size = f"{before.num_points} → {after.num_points}" if steps else before.num_points
         axes.set_title(f"Row {before.index[0]:,}: {size} points", size=9)
         if beside:
-            _draw_alone(grid[2 * row + 1], after)
+            _draw_alone(grid[2 * row + 1], after, added or after.point_columns)
         elif steps:
             _draw(axes, *_path(after, before, position), CHANGED, 2.5)
     for axes in grid:
@@ -75,6 +77,14 @@ def _apply(steps: Sequence[Step], batch: TrajectoryBatch) -> TrajectoryBatch:
 
 def _name(step: object) -> str:
     return getattr(step, "__name__", type(step).__name__)
+
+
+def _only_added(stored: TrajectoryBatch, changed: TrajectoryBatch) -> list[str]:
+    """The new point columns, if every point is still where it was."""
+    for name in position_columns(stored.point_columns):
+        if name not in changed or not np.array_equal(stored[name], changed[name], name != "loc"):
+            return []
+    return [name for name in changed.point_columns if name not in stored]
 
 
 def _is_comparable(
@@ -111,17 +121,18 @@ def _path(
     return places, np.array([numbers[loc] for loc in batch["loc"]])
 
 
-def _draw_alone(axes: Axes, batch: TrajectoryBatch) -> None:
-    """Its coordinates in their own units or, with none left, its last column point by point."""
-    if len(names := position_columns(batch.point_columns)) == 2:
+def _draw_alone(axes: Axes, batch: TrajectoryBatch, columns: Sequence[str]) -> None:
+    """The coordinates among `columns` in their own units, or else the last, point by point."""
+    is_relative = set(columns) == {"dx", "dy"}
+    if len(names := ("dx", "dy") if is_relative else position_columns(columns)) == 2:
         _draw(axes, batch[names[0]], batch[names[1]], CHANGED, 3)
     else:
-        names = "point", [_PLACE, *(name for name in batch.point_columns if name != _PLACE)][-1]
+        names = "point", [_PLACE, *(name for name in columns if name != _PLACE)][-1]
         values = batch[names[1]]
         if values.dtype == object:
             values = np.unique(values.astype(str), return_inverse=True)[1]
         _draw(axes, np.arange(batch.num_points), values, CHANGED, 3)
-    _label(axes, (plain(names[0]), plain(names[1])), False)
+    _label(axes, (plain(names[0]), plain(names[1])), is_relative)
 
 
 def _draw(axes: Axes, x: Array, y: Array, colour: str, size: float) -> None:

@@ -52,9 +52,11 @@ def plot_batch(batch: Mapping[str, Any] | TrajectoryBatch) -> "Figure":
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     marks = [Patch(color=STORED, label="points"), Patch(color=PADDING, label="padding")]
+    if any((grid == 2).any() for grid in grids.values()):
+        marks.insert(1, Patch(color=colours[2], label="the next trajectory"))
     if any((grid == _FILLER).any() for grid in grids.values()):
         marks.append(Patch(color=CHANGED, label="filler, not valid"))
-    figure.legend(handles=marks, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles=marks, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

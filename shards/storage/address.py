@@ -27,7 +27,7 @@ class Address:
     @classmethod
     def parse(cls, url: Url) -> "Address":
         if not isinstance(url, str | os.PathLike) or not os.fspath(url):
-            raise UsageError(f"Expected a path or a URL, not {url!r}.")
+            raise UsageError(f"Expected a path or a URL, not {url!r:.80}.")
         text = os.fspath(url).removeprefix("file://")
         match = _URL.fullmatch(text)
         if not match:

@@ -11,11 +11,13 @@ from trajfeed.shards.plotting.padding import grids_of, plot_batch
 from trajfeed.shards.progress import silent
 from trajfeed.shards.synthetic import check_ins, taxi_trips
 from trajfeed.stream import (
+    Deltas,
     Distort,
     Downsample,
     GridTokenizer,
     LocSeqTokenizer,
     PadCollate,
+    Relative,
     Scale,
     T2VecCollate,
     Tokenize,
@@ -143,6 +145,15 @@ def test_examples_are_drawn_before_and_after_a_users_transforms():
         trips.plot(PadCollate())
     with pytest.raises(UsageError, match="nothing to draw"):
         trips[:0].plot()
+
+
+def test_transforms_that_only_add_columns_have_those_drawn():
+    trips = Dataset.from_items(taxi_trips(20))
+    relative, deltas = (trips.plot(step).axes[-1] for step in (Relative(), Deltas()))
+    assert (relative.get_xlabel(), relative.get_ylabel()) == ("dx", "dy")
+    assert relative.lines[0].get_xydata()[0].tolist() == [0, 0]
+    assert deltas.get_xlabel() == "point"
+    assert deltas.get_ylabel() not in trips.point_columns
 
 
 def test_a_batch_is_drawn_with_its_padding():

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from torch.utils.data import Subset, random_split
+from torch.utils.data import ConcatDataset, Subset, random_split
 
 from tests.stored import walks
 from trajfeed.shards import Dataset, UsageError, build, open_dataset, write
-from trajfeed.shards.dataset import as_dataset
+from trajfeed.shards.as_dataset import as_dataset
 from trajfeed.shards.storage.counters import Counters
+from trajfeed.stream import TrajectoryStream
 
 
 def index(view):
@@ -109,6 +110,13 @@ def test_a_subset_of_a_subset_of_a_view_becomes_the_view_of_its_rows(data):
     assert index(as_dataset(inner)) == sorted(inner[i].index for i in range(3))
     assert as_dataset(data) is data
     assert as_dataset(other := Subset([1, 2], [0])) is other
+
+
+def test_a_stream_of_several_datasets_is_refused_with_the_remedy(data):
+    halves = random_split(data, [0.5, 0.5])
+    for several in (data.fold(0), data.partition("kind"), halves, ConcatDataset([data] * 3)):
+        with pytest.raises(UsageError, match=r"Expected one dataset, not a \w+ of \d\. .*Mix"):
+            TrajectoryStream(several, batch_size=4)
 
 
 def test_an_empty_view_is_a_dataset_with_no_rows(stored, tmp_path):

@@ -1,4 +1,5 @@
 import re
+import socket
 from datetime import date, datetime
 
 import numpy as np
@@ -91,6 +92,17 @@ def test_a_condition_reads_and_writes_no_file(data, tmp_path):
         with pytest.raises(UsageError):
             data.filter(where)
     assert [path.name for path in tmp_path.iterdir()] == ["ids.csv"]
+
+
+def test_a_condition_reaches_no_network(data):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/ids.csv"
+        for where in (f"id IN (SELECT id FROM '{url}')", f"true FROM read_csv('{url}')"):
+            with pytest.raises(UsageError):
+                data.filter(where)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
 
 
 def test_ids_and_names_are_values_whatever_they_hold():

@@ -23,6 +23,7 @@ from trajfeed.shards import (
 )
 from trajfeed.shards.errors import DeniedError
 from trajfeed.shards.storage.checksum import checksum
+from trajfeed.stream import Downsample, StreamLoader, TrajectoryStream
 from trajfeed.tools.main import app
 
 
@@ -72,6 +73,42 @@ def test_a_saved_view_keeps_its_rows_whatever_its_dataset_goes_through(place, tm
     if s3:
         stored = b"".join(s3.fs.cat(s3.fs.glob(f"{root}/*/_trajfeed/*")).values())
         assert b"trajfeed-test-secret" not in stored
+
+
+def test_a_stream_resumes_on_the_saved_view_after_an_append_and_a_gc(stored, tmp_path):
+    def loader(view):
+        return StreamLoader(TrajectoryStream(view, batch_size=8, transform=Downsample(0.3)))
+
+    view = stored.filter(length=(3, None)).sliding(3, stride=2)
+    view.save(tmp_path / "v")
+    expected, stopped = list(loader(view)), loader(view)
+    next(iter(stopped))
+    write(trips(seed=1), stored.url, append=True)
+    assert gc(stored.url, min_age=0).versions == (1,)
+    resumed = loader(open_dataset(tmp_path / "v", cache_size=0))
+    resumed.load_state_dict(stopped.state_dict())
+    assert list(resumed) == expected[1:]
+    made_again = open_dataset(stored.url).filter(length=(3, None)).sliding(3, stride=2)
+    with pytest.raises(UsageError, match="saved for other data"):
+        loader(made_again).load_state_dict(stopped.state_dict())
+
+
+def test_a_saved_view_holds_no_condition_and_runs_no_code(stored, tmp_path, monkeypatch):
+    calls = []
+
+    def odd_rows(batch):
+        calls.append(len(batch))
+        return batch.index % 2 == 1
+
+    view = stored.filter("id != 'a telltale text'").filter(odd_rows)
+    view.save(tmp_path / "v")
+    files = b"".join(path.read_bytes() for path in (tmp_path / "v").rglob("*.*"))
+    assert b"telltale" not in files
+    assert b"odd_rows" not in files
+    calls.clear()
+    monkeypatch.delattr("duckdb.connect")
+    assert [row["index"] for row in rows_of(open_dataset(tmp_path / "v"))] == [*range(1, 120, 2)]
+    assert calls == []
 
 
 def test_a_view_is_replaced_only_when_asked_and_never_replaces_a_dataset(stored, saved, tmp_path):
