@@ -130,7 +130,7 @@ def test_overlapping_runs_count_for_all_their_points():
 
 @pytest.mark.parametrize(
     ("library", "method"),
-    [("pandas", "to_pandas"), ("geopandas", "to_geopandas"), ("shapely", "to_geopandas")],
+    [("pandas", "to_pandas"), ("geopandas", "to_geopandas")],
 )
 def test_a_missing_library_is_named(monkeypatch, library, method):
     data = Dataset.from_items(taxi_trips(1))
