@@ -71,8 +71,9 @@ def _taken(values: Array, points: Ints) -> Array:
 
 @kernel
 def _take(values: Ints, points: Ints) -> tuple[Ints, bool]:
-    taken, last, highest = np.empty(len(points), np.int64), np.uint64(len(values) - 1), np.uint64(0)
+    taken = np.empty(len(points), np.int64)
     for i in range(len(points)):
-        highest = max(highest, np.uint64(points[i]))
-        taken[i] = values[min(np.uint64(points[i]), last)]
-    return taken, bool(highest <= last)
+        if np.uint64(points[i]) >= np.uint64(len(values)):
+            return taken, False
+        taken[i] = values[np.uint64(points[i])]
+    return taken, True

@@ -21,7 +21,7 @@ from trajfeed.stream.plan.order import CUT_ORDER
 from trajfeed.stream.plan.rank_plan import Assignment, RankPlan, Slot, WindowName
 from trajfeed.stream.plan.window import Arrangement
 
-_CHUNK_POINTS = 64_000
+_CHUNK_POINTS = 128_000
 
 
 class ChunkRequest(NamedTuple):

@@ -3,6 +3,7 @@
 `lengths` is [rows, fields] throughout: the places that each row fills in each padded field.
 """
 
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -78,10 +79,14 @@ class ShapeCutter(Cutter):
         own = np.searchsorted(limits, longest)
         widths = [sample[own == number].max(axis=0) for number in range(len(limits) - 1)]
         self.widths = np.maximum.accumulate(np.array([*widths, bounds]))
+        shapes = (Shape(tuple(own)) for own in self.widths.tolist())
+        self._shapes = list(zip(shapes, super()._caps(self.widths).tolist(), strict=True))
 
     def shape(self, lengths: Ints, rows: Ints) -> tuple[Shape, int]:
-        widths = self._rounded(lengths[rows].max(axis=0, keepdims=True))
-        return Shape(tuple(widths[0].tolist())), max(len(rows), int(super()._caps(widths)[0]))
+        longest = [int(field[rows].max()) for field in lengths.T]
+        holding = (pair for pair in self._shapes if all(map(le, longest, pair[0].widths)))
+        shape, size = next(holding, self._shapes[-1])
+        return shape, max(len(rows), size)
 
     def _rounded(self, lengths: Ints) -> Ints:
         fitting = map(np.searchsorted, self.widths.T, lengths.T)

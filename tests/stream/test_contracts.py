@@ -288,3 +288,11 @@ def test_points_that_are_chosen_are_copied_only_when_read():
     assert not isinstance(dict.get(once.point_data, "lon"), np.ndarray)
     assert once["lon"].tolist() == batch["lon"][::2].tolist()
     assert all(isinstance(column, np.ndarray) for column in {**once.point_data}.values())
+
+
+def test_chosen_points_outside_a_column_raise_and_negative_ones_count_back():
+    batch = TRIPS.__getitems__([0])
+    last = batch.select_points(np.array([0, 1]), np.array([-1]))
+    assert last["lat"].tolist() == [batch["lat"][-1]]
+    with pytest.raises(IndexError):
+        batch.select_points(np.array([0, 1]), np.array([batch.num_points]))["lat"]
