@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.plotting.overview import Overview
-from trajfeed.shards.plotting.places import Frame
+from trajfeed.shards.plotting.places import MapFrame
 
 _DENSITY = ListedColormap(colormaps["magma_r"](np.linspace(0.12, 1, 256)))
 
@@ -44,7 +44,7 @@ def draw_maps(figure: SubFigure, overview: Overview) -> None:
         bar.set_label("points per pixel")
 
 
-def _lines(axes: Axes, frame: Frame, batch: TrajectoryBatch, position: tuple[str, ...]) -> None:
+def _lines(axes: Axes, frame: MapFrame, batch: TrajectoryBatch, position: tuple[str, ...]) -> None:
     x, y = frame.unwrap(batch[position[0]]), batch[position[1]]
     owners, shown = np.repeat(np.arange(len(batch)), batch.lengths), frame.holds(x, y)
     joined = (np.diff(owners) == 0) & shown[1:] & shown[:-1]
@@ -61,7 +61,7 @@ def _lines(axes: Axes, frame: Frame, batch: TrajectoryBatch, position: tuple[str
     axes.scatter(x[shown], y[shown], size, colours[shown], linewidths=0, **style)
 
 
-def _label(axes: Axes, frame: Frame) -> None:
+def _label(axes: Axes, frame: MapFrame) -> None:
     axes.set(xlim=(frame.left, frame.right), ylim=(frame.bottom, frame.top), aspect=frame.aspect)
     axes.set(xlabel="longitude" if frame.degrees else "x")
     axes.set(ylabel="latitude" if frame.degrees else "y")

@@ -13,7 +13,7 @@ from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import key_of, permutation
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
-from trajfeed.shards.plotting.places import Frame, choose_frames
+from trajfeed.shards.plotting.places import MapFrame, choose_frames
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.reading.opening import choose_columns, read_batches
 from trajfeed.shards.reading.samples import Source
@@ -28,7 +28,7 @@ _MOST_POINTS_AS_LINES = 100_000
 class Panel:
     """`density` counts the points in each pixel of the `frame`, and is indexed [y, x]."""
 
-    frame: Frame
+    frame: MapFrame
     density: Array
 
 

@@ -15,7 +15,7 @@ _SMALL = 0.15
 
 
 @dataclass(frozen=True)
-class Frame:
+class MapFrame:
     """A box that looks square. In `degrees`, it may reach past ±180, across the date line."""
 
     left: float
@@ -52,11 +52,11 @@ class Frame:
         return 1 / _squeeze((self.bottom + self.top) / 2) if self.degrees else 1
 
 
-def choose_frames(x: Array, y: Array, degrees: bool) -> list[Frame]:
+def choose_frames(x: Array, y: Array, degrees: bool) -> list[MapFrame]:
     """The panels for a sample of points, the fullest first. A stray point gets none."""
     known = np.isfinite(x) & np.isfinite(y)
     if not known.any():
-        return [Frame(0, 1, 0, 1, degrees)]
+        return [MapFrame(0, 1, 0, 1, degrees)]
     x, y = x[known], y[known]
     places, share = _small_places(x, y, degrees)
     if share >= 0.95 and len(places) <= _MOST_PLACES and len(places[0]) < len(x):
@@ -69,7 +69,7 @@ def choose_frames(x: Array, y: Array, degrees: bool) -> list[Frame]:
     return [whole, *(_close_ups(x, y, whole) if is_vast else ())]
 
 
-def _close_ups(x: Array, y: Array, whole: Frame) -> Iterator[Frame]:
+def _close_ups(x: Array, y: Array, whole: MapFrame) -> Iterator[MapFrame]:
     """The busiest spots of a vast map. Each is narrowed for as long as it keeps half its points."""
     left = np.flatnonzero(whole.holds(x, y))
     for _ in range(_MOST_CLOSE_UPS):
@@ -87,7 +87,7 @@ def _close_ups(x: Array, y: Array, whole: Frame) -> Iterator[Frame]:
         left = np.setdiff1d(left, around)
 
 
-def _busiest(x: Array, y: Array, frame: Frame) -> Array:
+def _busiest(x: Array, y: Array, frame: MapFrame) -> Array:
     """Which points, all inside the `frame`, lie in or beside its fullest cell."""
     cells = frame.pixels(x, y, _CELLS)
     apart = np.subtract(np.divmod(cells, _CELLS), np.divmod([np.bincount(cells).argmax()], _CELLS))
@@ -126,7 +126,7 @@ def _islands(cells: Ints) -> Ints:
     return labels
 
 
-def _frame(x: Array, y: Array, degrees: bool, trim: float = 0.002) -> Frame:
+def _frame(x: Array, y: Array, degrees: bool, trim: float = 0.002) -> MapFrame:
     """It holds all points, unless leaving out the share `trim` at each edge halves its size."""
     if degrees:  # start counting east of the widest stretch of the globe that has no point
         ordered = np.sort((x + 180) % 360 - 180)
@@ -140,9 +140,9 @@ def _frame(x: Array, y: Array, degrees: bool, trim: float = 0.002) -> Frame:
     size, across, up, squeeze = boxes[int(0 < boxes[1][0] < boxes[0][0] / 2)]
     half = 0.55 * size if size > 1e-9 * max(abs(across), abs(up), 1) else (0.01 if degrees else 1.0)
     if not degrees:
-        return Frame(across - half, across + half, up - half, up + half, False)
+        return MapFrame(across - half, across + half, up - half, up + half, False)
     wide = min(half / squeeze, 180)
-    return Frame(across - wide, across + wide, max(up - half, -90), min(up + half, 90), True)
+    return MapFrame(across - wide, across + wide, max(up - half, -90), min(up + half, 90), True)
 
 
 def _squeeze(latitude: float) -> float:

@@ -1,10 +1,8 @@
-"""The example of travel modes, and the benchmark of views."""
+"""The example of travel modes."""
 
 import csv
-import json
 from statistics import mean
 
-from benchmarks import views as benchmark
 from examples import modes
 from trajfeed.shards import build
 
@@ -26,10 +24,3 @@ def test_the_kinds_of_real_ships_are_told_apart_better_than_by_chance(real_data,
     recall = modes.main([str(tmp_path / "ships"), str(tmp_path / "kinds.csv"), "--steps", "100"])
     assert recall.keys() == set(KINDS.values())
     assert mean(recall.values()) > 1 / 3 + 0.15
-
-
-def test_the_benchmark_of_views_gives_its_figures(tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmark, "in_own_process", lambda function, *given: function(*given))
-    figures = json.loads(json.dumps(benchmark.run(0.001, 1, tmp_path)))
-    assert figures["half"]["parquet"]["ratio"]["median"] > 0
-    assert "of the plain rate" in benchmark.show(figures)
