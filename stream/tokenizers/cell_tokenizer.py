@@ -68,6 +68,7 @@ class CellTokenizer(Tokenizer, declared=True):
         if ids.ndim != 1 or not len(ids) or len(np.unique(ids)) < len(ids):
             raise UsageError("cells must be a list of cell ids, with none repeated.")
         self.cells: Array = grid.names(ids)
+        self._cell_ids = ids
         self.counts = checked_counts(counts, len(ids))
         self.declare_reads(("x", "y") if grid.planar else ("lon", "lat"))
         self._specials = {name: len(ids) + i for i, name in enumerate(SPECIALS)}
