@@ -5,6 +5,7 @@ from statistics import mean
 
 import pytest
 
+from benchmarks import cells, scaling
 from benchmarks import transforms as benchmark
 from examples import contrastive, masked, tuler
 from trajfeed.shards import write
@@ -42,3 +43,16 @@ def test_the_benchmark_gives_a_cost_for_every_transform(tmp_path):
     figures = json.loads(json.dumps(benchmark.run(0.001, 1, tmp_path)))
     assert {name.partition("(")[0] for name in figures["ns_per_point"]} >= set(transforms.__all__)
     assert "T2VecCollate" in benchmark.show(figures)
+
+
+def test_the_growth_with_length_is_measured_for_every_transform_on_every_route(tmp_path):
+    figures = json.loads(json.dumps(scaling.run(0.001, 1, tmp_path)))
+    assert {name.partition("(")[0] for name in figures["ratios"]} == set(transforms.__all__)
+    assert all(list(row) == list(scaling.ROUTES) for row in figures["ratios"].values())
+    assert "The highest is" in scaling.show(figures)
+
+
+def test_the_t2vec_job_is_measured_on_every_system_of_cells(tmp_path):
+    figures = json.loads(json.dumps(cells.run(0.001, 1, tmp_path)))
+    assert [found["over_grid"]["median"] > 0 for found in figures["systems"].values()] == [True] * 4
+    assert "H3, resolution 9" in cells.show(figures)
