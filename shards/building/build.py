@@ -66,8 +66,8 @@ def build(
 ) -> BuildReport:
     """Read `inputs` and publish their trajectories as a dataset at `url`.
 
-    The keywords are the flags of `trajfeed build`, which docs/building.md explains. A column is
-    given by name, or by number from 1. Whatever is not given is guessed, and the report says how.
+    The keywords are the flags of `trajfeed build`, and a column is given by name, or by number
+    from 1. Whatever is not given is guessed, and the report says how.
 
     Args:
         inputs: A path, folder, glob or URL, or a list of those; or one table of Arrow, pandas,
@@ -86,7 +86,8 @@ def build(
         keep: More columns to store. "z:float" also gives one its type.
         order: The columns that order a trajectory's points in place of the time, or "input".
         missing: Codes that stand for no value: -777, "altitude=-777" or {"altitude": -777}.
-        time_format: A strptime pattern, a unit, "day-first", "month-first", "excel" or "25fps".
+        time_format: A strptime pattern, a unit, "day-first", "month-first", "excel", "25fps", or
+            a unit with its origin, such as "days since 2000-01-01".
         timezone: Of times that name none, and of the segment "day".
         axes: What a geometry holds: "lonlat", "latlon" or "xy".
         separator: Between the columns of text.
@@ -122,12 +123,13 @@ def build(
         UsageError: A guess could be wrong, or the result looks misread. It names the keyword.
         DataError: A row cannot be parsed. After either, `url` is as it was.
 
-    >>> from trajfeed.shards import build
-    >>> from trajfeed.shards.synthetic import taxi_trips, write_porto_csv
-    >>> write_porto_csv(taxi_trips(50), "train.csv")
-    >>> report = build("train.csv", "trips", split="train=rest,val=10")
-    >>> report.rows_read, report.splits["val"]["trajectories"]
-    (50, 10)
+    Example:
+        >>> from trajfeed.shards import build
+        >>> from trajfeed.shards.synthetic import taxi_trips, write_porto_csv
+        >>> write_porto_csv(taxi_trips(50), "train.csv")
+        >>> report = build("train.csv", "trips", split="train=rest,val=10")
+        >>> report.rows_read, report.splits["val"]["trajectories"]
+        (50, 10)
     """
     # These bring in DuckDB, which a program that only reads datasets should not wait for.
     from trajfeed.shards.building.builder import Builder

@@ -10,7 +10,7 @@ from typing import Any
 from trajfeed.shards.building import local
 from trajfeed.shards.building.checking.trials import advise_ids, advise_layouts
 from trajfeed.shards.building.checking.verdict import judge_build
-from trajfeed.shards.building.chunks import TypeChangedError
+from trajfeed.shards.building.chunks.kept import TypeChangedError
 from trajfeed.shards.building.rejects import Rejects
 from trajfeed.shards.building.report import RULES, BuildReport, count
 from trajfeed.shards.building.sorting import Workspace

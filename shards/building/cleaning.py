@@ -31,7 +31,8 @@ from trajfeed.shards.sources.values.zones import DAY, to_local
 
 # 12.0, 1,234, and text with characters that cannot be seen or that have a composed form.
 _RESPELLED = r"\d+[.,]0+|\d{1,3}([,. ]\d{3})+|(?s:.*[\pC\x{a0}\x{202f}\x{300}-\x{36f}].*)"
-ODD_IDS = "odd ids"
+_SUMS = r"(?i:(grand )?totals?|sum):?"
+ODD_IDS, SUMS = "odd ids", "sums"
 
 
 def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
@@ -45,6 +46,9 @@ def refine(table: ArrowBatch, spec: BuildSpec, tally: Tally) -> ArrowBatch:
     if "id" in table.rows and ODD_IDS not in tally.examples:
         odd = table.rows["id"].filter(matches(table.rows["id"], _RESPELLED))
         tally.add_examples(ODD_IDS, odd[:1].to_pylist())
+    if "id" in table.rows and spec.roles.by_point:
+        single = table.rows["id"].filter(table.lengths == 1)
+        tally.add_examples(SUMS, single.filter(matches(single, _SUMS)).to_pylist())
     table = put_in_order(table, spec, tally)
     if len(spec.splitting.shares) > 1:
         table = table.with_rows({KEY: wrap_numbers(_identify(table, spec))})

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.building.arrow_batch import GROUP, ROW, ArrowBatch, hash_texts, mix
-from trajfeed.shards.building.chunks import ROW_BITS
+from trajfeed.shards.building.chunks.parse import ROW_BITS
 from trajfeed.shards.building.ray_session import TaskResults, ray, ray_session
 from trajfeed.shards.building.rejects import Rejects
 from trajfeed.shards.building.report import Tally

@@ -56,16 +56,30 @@ class BuildReport:
     """The outcome of one build. `rows_read` always equals `rows_kept + rows_dropped`.
 
     A row is a row of the input: a point, or a whole trajectory. A trajectory's row is kept if any
-    of its points is, and is otherwise counted under the rule that took its last ones. `dropped`
-    and `points_dropped` give the count for each rule that dropped something. `notes` has whatever
-    deserves a second look, and `unread` names the input's columns that the build did not use.
+    of its points is, and is otherwise counted under the rule that took its last ones.
 
-    >>> import pyarrow as pa
-    >>> from trajfeed.shards import build
-    >>> points = {"id": ["a", "a"], "lon": [8.1, None], "lat": [47.1, None], "speed": [3, 4]}
-    >>> report = build(pa.table(points), "walks")
-    >>> report.rows_kept, report.dropped, report.unread
-    (1, {'no_position': 1}, ('speed',))
+    Args:
+        rows_read: The rows in the input, without headers, titles and empty lines.
+        rows_kept: Those that are in the dataset.
+        dropped: The number of rows for each rule that dropped some.
+        points_dropped: The same for points.
+        trajectories: How many were stored.
+        points: How many those have.
+        splits: The "trajectories" and "points" of each split.
+        repeated_ids: Rows of whole trajectories whose id an earlier kept row has too.
+        rejects: The file that holds the rows that could not be parsed.
+        decisions: How the input was understood, in words.
+        settings: The rules that were asked for.
+        notes: Whatever deserves a second look. Clean data gets none.
+        unread: The input's columns that the build did not use.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> from trajfeed.shards import build
+        >>> points = {"id": ["a", "a"], "lon": [8.1, None], "lat": [47.1, None], "speed": [3, 4]}
+        >>> report = build(pa.table(points), "walks")
+        >>> report.rows_kept, report.dropped, report.unread
+        (1, {'no_position': 1}, ('speed',))
     """
 
     rows_read: int = 0
@@ -75,15 +89,16 @@ class BuildReport:
     trajectories: int = 0
     points: int = 0
     splits: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    repeated_ids: int = 0  # trajectory rows whose id an earlier kept row has too
-    rejects: str | None = None  # the file that holds the rows that could not be parsed
-    decisions: Mapping[str, str] = field(default_factory=dict)  # how the input was understood
-    settings: Mapping[str, Any] = field(default_factory=dict)  # the rules that were asked for
+    repeated_ids: int = 0
+    rejects: str | None = None
+    decisions: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
 
     @property
     def rows_dropped(self) -> int:
+        """The rows that any rule dropped."""
         return sum(self.dropped.values())
 
     def to_json(self) -> dict[str, Any]:
@@ -93,7 +108,11 @@ class BuildReport:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "BuildReport":
-        """The reverse of `to_json`. Entries that this version does not know are ignored."""
+        """The reverse of `to_json`.
+
+        Args:
+            data: What `to_json` gave. Entries that this version does not know are ignored.
+        """
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known |= {name: tuple(data.get(name, ())) for name in ("notes", "unread")}
         return cls(**known)

@@ -8,7 +8,7 @@ from typing import NoReturn
 import pyarrow as pa
 
 from trajfeed.shards.building.arrow_batch import GROUP, KEY, ROW, SPLIT, ArrowBatch
-from trajfeed.shards.building.chunks import Parsed, parse
+from trajfeed.shards.building.chunks.parse import Parsed, parse
 from trajfeed.shards.building.cleaning import refine, with_digests
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.building.sorting import Workspace, sort_by

@@ -9,6 +9,9 @@ OLDEST = f"{FOLDER}/oldest"
 EXPORT_MARK = b"trajfeed"
 """In the metadata of a Parquet file from `export`. Its value names the column of splits."""
 
+TRAJECTORY_COLUMNS = b"trajfeed.trajectory_columns"
+"""In the metadata of `to_arrow()`: the columns with one value a trajectory, as a JSON list."""
+
 MANIFEST = re.compile(r"(\d{6,})\.json")
 REGISTRATION = re.compile(r"[0-9a-f]{16}\.view")
 BUILT = re.compile(

@@ -1,11 +1,12 @@
 """All of a source as one table in memory: Arrow's, pandas' or GeoPandas'."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from trajfeed.shards.catalog.names import EXPORT_MARK
+from trajfeed.shards.catalog.names import EXPORT_MARK, TRAJECTORY_COLUMNS
 from trajfeed.shards.exporting.shapes import by_point, coordinates, geometries, unused_name
 from trajfeed.shards.extras import import_extra
 from trajfeed.shards.memory import check_fits
@@ -56,7 +57,9 @@ def _read(source: Source, columns: Sequence[ColumnSpec], points: bool) -> pa.Tab
     for table in read_tables(source, columns) if len(source.table) else [empty_table(columns)]:
         tables.append(by_point(table, done) if points else table)
         done += len(table)
-    return pa.concat_tables(tables).replace_schema_metadata({EXPORT_MARK: ""})
+    names = json.dumps([column.name for column in columns if column.kind != "point"])
+    marks = {EXPORT_MARK: "", TRAJECTORY_COLUMNS: names}
+    return pa.concat_tables(tables).replace_schema_metadata(marks)
 
 
 def _frame(pandas: Any, table: pa.Table) -> Any:
@@ -67,7 +70,7 @@ def _frame(pandas: Any, table: pa.Table) -> Any:
             name = str(field.type).replace("int", "Int").replace("uInt", "UInt")
             kind = pandas.api.types.pandas_dtype("boolean" if name == "bool" else name)
             frame[field.name] = kind.__from_arrow__(values)
-    frame.attrs[EXPORT_MARK.decode()] = ""
+    frame.attrs[EXPORT_MARK.decode()] = table.schema.serialize().hex().decode()  # for `build`
     return frame
 
 

@@ -1,18 +1,20 @@
 """Deciding how the input writes its times."""
 
 import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import UsageError
+from trajfeed.shards.guessing import time_formats
+from trajfeed.shards.guessing.settings import flag
 from trajfeed.shards.guessing.spec import Roles
-from trajfeed.shards.guessing.time_parts import classify, is_time_of_day, kind_by_name
-from trajfeed.shards.model.columns import Array, Ints
-from trajfeed.shards.model.time_units import UNITS, guess_unit, unit_in_name
+from trajfeed.shards.guessing.time_formats import CLOCKS, fitting, offer
+from trajfeed.shards.guessing.time_parts import ZONE_NAME, classify
+from trajfeed.shards.model.columns import NO_TIME, Array, Ints
+from trajfeed.shards.model.time_units import UNITS, guess_unit, unit_in_name, words_of
 from trajfeed.shards.sources.rows import Rows, Scan, quote, simple
 from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
 from trajfeed.shards.sources.values.numbers import (
@@ -22,29 +24,25 @@ from trajfeed.shards.sources.values.numbers import (
     to_text,
     without_blanks,
 )
-from trajfeed.shards.sources.values.time_parts import TEXT, joined_text, parse_parts
-from trajfeed.shards.sources.values.times import Clock, order_of_dates, parse_times
+from trajfeed.shards.sources.values.time_parts import OFFSET, TEXT, ZONE, joined_text, parse_parts
+from trajfeed.shards.sources.values.times import (
+    COUNT_SINCE,
+    ORDERS,
+    Clock,
+    order_of_dates,
+    parse_times,
+)
+from trajfeed.shards.sources.values.zones import SECOND
 
 _DAY = r"(19|20)\d\d(0[1-9]|1[012])([012]\d|3[01])"
 _COMPACT = {
     "%Y%m%d%H%M%S": _DAY + r"[012]\d[0-5]\d[0-5]\d",
+    "%Y%m%d%H%M%S.%f": _DAY + r"[012]\d[0-5]\d[0-5]\d\.\d{1,6}",
+    "%Y%m%d%H%M%S%g": _DAY + r"[012]\d[0-5]\d[0-5]\d{4}",
     "%Y%m%d%H%M": _DAY + r"[012]\d[0-5]\d",
     "%Y%m%d%H": _DAY + r"[012]\d",
     "%Y%m%d": _DAY,
 }
-# Digits that are seldom a count of seconds, in a column that is named like a date.
-_DATE_DIGITS = {
-    "%Y%j": r"(19|20)\d\d[0-3]\d\d",
-    "%Y%m": r"(19|20)\d\d(0[1-9]|1[012])",
-    "%y%m%d": r"\d{6}",
-    "%d%m%y": r"\d{6}",
-    "%m%d%y": r"\d{6}",
-    "%d%m%Y": r"\d{4}(19|20)\d\d",
-    "%m%d%Y": r"\d{4}(19|20)\d\d",
-    "%y%m%d%H%M%S": r"\d{12}",
-    "%Y": r"(19|20)\d\d",
-}
-_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _YEAR_1980 = 3.15e14
 
 
@@ -79,6 +77,16 @@ def choose_clock(
     if form:
         return clock
     place = f"{sample.files[0].name}, column {names[0]!r}"
+    if (
+        (since := COUNT_SINCE.search(names[0]))
+        and unit_in_name(since[0])
+        and len(_numbers(text, clock))
+    ):
+        return replace(clock, format=since[0])
+    if _is_unreadable(text[:99], clock) and (forms := time_formats.for_written_dates(text)):
+        raise UsageError(
+            f"{place}: times such as {quote(text[0].as_py())} need a pattern. Pass {offer(forms)}."
+        )
     if matches(text, r"\d\d?[-/.]\d\d?[-/.]\d{4}.*").any():
         order = None
         for rows in scan(names):
@@ -95,11 +103,11 @@ def choose_clock(
             return replace(clock, format=compact)
     numbers = _numbers(text, clock)
     if 2 * len(numbers) <= min(len(text), 10_000):
-        if matches(text, r"\d\d?:\d\d.*").all() and (fits := _fitting(text, _CLOCKS)):
+        if matches(text, r"\d\d?:\d\d.*").all() and (fits := fitting(text, CLOCKS)):
             raise UsageError(
                 f"{place}: {quote(text[0].as_py())} is a time of day with no date. Add the date's "
-                f"column to the time if there is one, or else pass "
-                f"--time-format {shlex.quote(fits[0])} to read it alone."
+                f"column to the time if there is one, or else pass {offer(fits[:1])} to read it "
+                "alone."
             )
         return clock
     if matches(text, r"\d[.,]\d{1,5}E\+\d\d").any():
@@ -137,45 +145,44 @@ def doubt_about_unit(sample: Rows, roles: Roles, clock: Clock) -> str | None:
             f"{start}. They look like Unix seconds: pass --time-format s." if is_seconds else None
         )
     is_date = bool(re.search("(?<!up)date|day$|^year|yy|^dt$", simple(names[0])))
-    patterns = [form for form, digits in _DATE_DIGITS.items() if matches(text, digits).all()]
-    patterns = _fitting(text, [p for p in patterns if is_date or p in ("%Y%j", "%y%m%d%H%M%S")])
-    if not is_date and patterns == ["%Y%j"] and np.ptp(numbers // 1000) == 0:
-        patterns = []  # a counter passes through such numbers, but never skips a year's end
-    patterns += _fitting(text, _clock_patterns(names[0], text, numbers))
-    if patterns:
-        flags = " or ".join(f"--time-format {form}" for form in patterns)
-        return f"{start}, but their digits read as a date or a time of day. Pass {flags}."
+    if forms := time_formats.for_digits(names[0], text, numbers, is_date):
+        return f"{start}, but their digits read as a date or a time of day. Pass {offer(forms)}."
     if not is_date or unit != "s":
         return None
-    size = np.median(np.abs(numbers))
-    recent = [other for other in ("d", "h", "min") if 6e14 <= size * UNITS[other] < 2.5e15]
-    flags = f"--time-format {recent[0]}" if recent else "--time-format s, or d for days"
-    return f"{start}, though it is named like a date. Give their unit: {flags}."
+    advice = offer(time_formats.for_counts(numbers)[:1]) or "--time-format, or make them dates"
+    return f"{start}, though it is named like a date. Give their unit with {advice}."
 
 
-def _clock_patterns(name: str, text: pa.Array, numbers: Array) -> list[str]:
-    """The pattern of HHMMSS or HHMM, if the numbers fit it by more than chance."""
-    distinct = np.unique(numbers)
-    for kind, pattern, width in (("hhmm", "%H%M", 4), ("hhmmss", "%H%M%S", 6)):
-        if not is_time_of_day(distinct, kind):
+def unread_parts(sample: Rows, roles: Roles, clock: Clock, *, has_zone: bool) -> list[str]:
+    """A note for each other column that seems to hold the times' zone, or their fractions."""
+    notes, names = [], roles.all_of("time")
+    for name in sample.table.column_names:
+        is_zone = not has_zone and ZONE_NAME.search(simple(name))
+        is_fraction = len(words_of(name)) == 1 and unit_in_name(name) in ("ms", "us", "ns")
+        if name in roles.taken or not (is_zone or is_fraction):
             continue
-        hours, rest = np.divmod(distinct * (100 if kind == "hhmm" else 1), 10_000)
-        counted = (hours * 3600 + rest // 100 * 60 + rest % 100) / (60 if kind == "hhmm" else 1)
-        steps, true_steps = np.diff(distinct), np.diff(counted)
-        # A clock goes from 59 to 100 in a usual step, and a count passes the numbers between.
-        stretches = steps / true_steps
-        usual = true_steps <= 2 * np.median(true_steps) if len(steps) else steps > 0
-        skips = np.any(usual & (stretches > 1.3 * stretches.min(initial=np.inf)))
-        avoids = len(np.unique(distinct % 100 // 1)) >= 15 and len(np.unique(distinct // 100)) >= 5
-        is_long = np.median(distinct) >= 10_000 if kind == "hhmmss" else len(distinct) >= 20
-        is_padded = matches(text, rf"\d{{{width}}}(\.\d+)?").all() and matches(text, "0.*").any()
-        if kind == kind_by_name(name) or is_padded or (is_long and (skips or avoids)):
-            return [pattern, pattern + ".%f"]
-    return []
+        try:
+            joined = replace(clock, parts=classify(sample, (*names, name), clock.format))
+        except UsageError:
+            continue
+        plain = first_times(sample, roles, clock)[1]
+        whole = first_times(sample, replace(roles, several={"time": (*names, name)}), joined)[1]
+        shifts, advice = (whole - plain)[whole != NO_TIME], flag("time", *names, name)
+        if is_zone and joined.parts[-1].startswith((ZONE, OFFSET)) and shifts.any():
+            notes.append(
+                f"Times were taken as UTC, but {name!r} seems to give their zone. If they are "
+                f"local, pass {advice}."
+            )
+        elif is_fraction and 0 < shifts.max(initial=0) < SECOND and not (plain % SECOND).any():
+            notes.append(f"{name!r} seems to be a part of the time. If so, pass {advice}.")
+    return notes
 
 
-def _fitting(text: pa.Array, patterns: Iterable[str]) -> list[str]:
-    return [form for form in patterns if not parse_times(text[:10_000], Clock(form))[1]]
+def _is_unreadable(text: pa.Array, clock: Clock) -> bool:
+    """Whether no value is a number, a time of day, or a date in a spelling that needs no flag."""
+    if len(_numbers(text, clock)) or matches(text, r"\d\d?:\d\d.*").any():
+        return False
+    return all(len(parse_times(text, Clock(order))[1]) == len(text) for order in ORDERS)
 
 
 def _numbers(text: pa.Array, clock: Clock) -> Array:

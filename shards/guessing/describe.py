@@ -1,23 +1,15 @@
 """A `BuildSpec` in words, for the report."""
 
-import re
-import shlex
-
 import numpy as np
 
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.guessing.clocks import first_times
+from trajfeed.shards.guessing.settings import flag
 from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec
 from trajfeed.shards.model.columns import NO_TIME
 from trajfeed.shards.sources.rows import Fact, Rows, quote
 from trajfeed.shards.sources.values.crs import WGS84, name_of_crs
 from trajfeed.shards.sources.values.numbers import matches, to_text
-
-
-def flag(name: str, *columns: str) -> str:
-    """A flag with its columns, as a shell takes it."""
-    text = ",".join(columns)
-    return f"--{name} " + (text if re.fullmatch(r"[\w.,:-]+", text) else shlex.quote(text))
 
 
 def describe(spec: BuildSpec, sample: Rows) -> None:
@@ -44,9 +36,10 @@ def describe(spec: BuildSpec, sample: Rows) -> None:
     spec.decisions["Times"] = "none" + "; points keep their input order" * (not spec.order)
     if "time" in columns:
         spec.decisions["Times"] = _describe_times(spec, sample)
+    is_float = bool(spec.layout and spec.layout.float_ids)
     for name in (name for name in roles.all_of("id") if name in sample.table.column_names):
         ids = to_text(sample.column(name))
-        if len(ruined := ids.filter(matches(ids, r"\d[.,]\d+E\+\d\d"))):
+        if not is_float and len(ruined := ids.filter(matches(ids, r"\d[.,]\d+E\+\d\d"))):
             problem = f"ids such as {quote(ruined[0].as_py())} were rounded by a spreadsheet"
             if roles.by_point:
                 raise DataError(

@@ -1,5 +1,6 @@
 """The columns beside the id, the time and the position: kept, ordered by, tested or split by."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,9 @@ import xxhash
 from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.guessing.clocks import choose_clock
-from trajfeed.shards.guessing.describe import flag
+from trajfeed.shards.guessing.ids import constant_columns
 from trajfeed.shards.guessing.roles import Chooser
+from trajfeed.shards.guessing.settings import flag
 from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec, Roles
 from trajfeed.shards.guessing.where import Where, mentioned
 from trajfeed.shards.model.schema import ALIASES, WELL_KNOWN, ColumnSpec
@@ -33,7 +35,7 @@ def choose_extras(
     spec: BuildSpec, sample: Rows, chooser: Chooser, scan: Scan, base: Sequence[ColumnSpec]
 ) -> None:
     """Fill in `spec`. `base` has the columns of the dataset that is appended to."""
-    _choose_kept(spec, sample, chooser, base)
+    _choose_kept(spec, sample, chooser, scan, base)
     _choose_missing(spec, chooser)
     _choose_order(spec, sample, chooser, scan)
     passing = [name for stored, name in spec.keep.items() if stored not in spec.forced]
@@ -45,7 +47,7 @@ def choose_extras(
         passing += [name for name in spec.where.columns if name not in parsed]
     _choose_split(spec, sample, chooser)
     texts = {*map(simple, spec.layout.text if spec.layout else ())}
-    texts |= {SCENE} if SCENE in spec.of_file else set()
+    texts |= {SCENE} if SCENE in spec.per_trajectory else set()
     spec.types = {name: pa.string() if simple(name) in texts else pa.null() for name in passing}
     _choose_thousands(spec, sample)
     _observe_types(spec, sample)
@@ -87,7 +89,7 @@ def _observe_types(spec: BuildSpec, rows: Rows) -> None:
 
 
 def _choose_kept(
-    spec: BuildSpec, sample: Rows, chooser: Chooser, base: Sequence[ColumnSpec]
+    spec: BuildSpec, sample: Rows, chooser: Chooser, scan: Scan, base: Sequence[ColumnSpec]
 ) -> None:
     roles, own = spec.roles, sample.table.column_names
     for text in spec.reading.keep:
@@ -96,16 +98,19 @@ def _choose_kept(
         spec.keep[stored := name if column.isdecimal() else column] = name
         spec.forced |= {stored: kind} if kind else {}
     if (split := sample.facts.get(Fact.OURS)) is not None:
-        taken = {*roles.taken, split, "id", "entity_id", "time"}
+        taken = {*roles.taken, *roles.key, split, "id", "entity_id", "time"}
         spec.keep = spec.keep or {name: name for name in chooser.names if name not in taken}
     has_scenes = bool(spec.layout and spec.layout.ids_per_file)
     if has_scenes and spec.reading.has_scenes:
         spec.keep.setdefault(SCENE, SCENE)
     by_point = {column.name for column in base if column.kind == "point"}
     from_path = {*FILE_COLUMNS, *[SCENE] * has_scenes} - {*own}
-    spec.of_file = {
+    spec.per_trajectory = {
         n for stored, n in spec.keep.items() if n in from_path and stored not in by_point
     }
+    declared = json.loads(sample.facts.get(Fact.PER_TRAJECTORY, "[]")) if roles.by_point else []
+    declared = [name for name in spec.keep.values() if name in declared]
+    spec.per_trajectory |= {*constant_columns(roles.key, declared, scan)}
     if not roles.by_point:
         candidates = {*roles.columns.values(), *spec.keep.values()}
         spec.lists = {name for name in candidates if holds_lists(sample.column(name))}

@@ -10,17 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.guessing.clocks import choose_clock, doubt_about_unit, first_times
-from trajfeed.shards.guessing.describe import describe, flag
+from trajfeed.shards.guessing.clocks import choose_clock, doubt_about_unit, unread_parts
+from trajfeed.shards.guessing.describe import describe
 from trajfeed.shards.guessing.extras import choose_extras, split_type
 from trajfeed.shards.guessing.roles import Chooser
 from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
 from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec, Roles
-from trajfeed.shards.guessing.time_parts import ZONE_NAME, classify
-from trajfeed.shards.model.columns import NO_TIME
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.sources.layouts import LAYOUTS, SCENE, Layout
-from trajfeed.shards.sources.names import NAMES, PLACE_IDS, stem_of
+from trajfeed.shards.sources.names import NAMES, PLACE_IDS, axes_in_name, stem_of
 from trajfeed.shards.sources.rows import (
     FILE_COLUMNS,
     Fact,
@@ -34,7 +32,6 @@ from trajfeed.shards.sources.rows import (
 from trajfeed.shards.sources.values.crs import WGS84, kind_of_crs, name_of_crs
 from trajfeed.shards.sources.values.lists import holds_lists
 from trajfeed.shards.sources.values.numbers import is_text, matches
-from trajfeed.shards.sources.values.time_parts import OFFSET, ZONE
 from trajfeed.shards.sources.values.types import Spelling
 
 _SAMPLE_BYTES = 1_000_000
@@ -111,31 +108,13 @@ def _choose_clock(spec: BuildSpec, sample: Rows, scan: Scan) -> None:
     if (clock := choose_clock(sample, roles, form, zone, scan, optional=optional)) is None:
         del roles.columns["time"]
         return
-    spec.clock, names = clock, roles.all_of("time")
+    spec.clock = clock
     if doubt := doubt_about_unit(sample, roles, clock):
         if "time" in spec.guessed and not clock.format:
             raise UsageError(f"{sample.files[0].name}: {doubt}")
         spec.notes.append(doubt)
-    if "time" in spec.guessed and roles.by_point and not reading.timezone:
-        for name in sample.table.column_names:
-            if ZONE_NAME.search(simple(name)) and _moves_times(spec, sample, name):
-                spec.notes.append(
-                    f"Times were taken as UTC, but {name!r} seems to give their zone. If they are "
-                    f"local, pass {flag('time', *names, name)}."
-                )
-
-
-def _moves_times(spec: BuildSpec, sample: Rows, zone: str) -> bool:
-    """Whether the column `zone` holds zones or offsets that would change the times."""
-    names = (*spec.roles.all_of("time"), zone)
-    try:
-        clock = replace(spec.clock, parts=classify(sample, names, spec.clock.format))
-    except UsageError:
-        return False
-    plain = first_times(sample, spec.roles, spec.clock)[1]
-    zoned = first_times(sample, replace(spec.roles, several={"time": names}), clock)[1]
-    is_zone = clock.parts[-1] == ZONE or clock.parts[-1].startswith(OFFSET)
-    return is_zone and bool(np.any((plain != zoned) & (zoned != NO_TIME)))
+    if "time" in spec.guessed and roles.by_point:
+        spec.notes += unread_parts(sample, roles, clock, has_zone=bool(reading.timezone))
 
 
 def _sample(read: Reader, request: Request) -> Rows:
@@ -217,7 +196,8 @@ def _choose_axes(
             "Greenwich nor known to be planar. Reproject it, or pass --axes lonlat or --axes xy to "
             "take its coordinates as they are."
         )
-    return "xy" if kind_of_crs(crs) == "planar" else (layout and layout.axes) or "lonlat", crs
+    usual = (layout and layout.axes) or axes_in_name(roles.columns["geometry"]) or "lonlat"
+    return "xy" if kind_of_crs(crs) == "planar" else usual, crs
 
 
 def _check_rules(spec: BuildSpec) -> None:
@@ -252,6 +232,7 @@ def _wanted(spec: BuildSpec, sample: Rows) -> tuple[Want, ...]:
     for role in ("geometry", *COORDINATES):
         if name := columns.get(role):
             is_plain = role in COORDINATES and spec.thousands.get(name) != "."
+            is_plain &= role not in roles.hemispheres  # its leading zeros tell what it is
             kinds.setdefault(name, "number" if is_plain else "any")
     text = [name for role in ("id", "entity", "loc") for name in roles.all_of(role)]
     kinds |= dict.fromkeys([*text, *roles.key, *filter(None, [spec.split_column])], "text")

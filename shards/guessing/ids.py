@@ -72,6 +72,24 @@ def has_one_entity(sample: Rows, ids: Sequence[str], entity: str) -> bool:
     return _is_unique(pairs.group_by(["id", "entity"], use_threads=False).aggregate([])["id"])
 
 
+def constant_columns(key: Sequence[str], names: list[str], scan: Scan) -> list[str]:
+    """Those of the columns that have one value in all the rows that share their `key`."""
+
+    def distinct(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+        return table.group_by(list(columns), use_threads=False).aggregate([])
+
+    read = list(dict.fromkeys([*key, *names]))
+    parts = [
+        distinct(pa.table({name: to_text(rows.column(name), trim=False) for name in read}), read)
+        for rows in (scan(read) if names else ())
+    ]
+    if not parts:
+        return []
+    seen = pa.concat_tables(parts)
+    groups = len(distinct(seen, key))
+    return [name for name in names if len(distinct(seen, [*{*key, name}])) == groups]
+
+
 def _is_unique(values: pa.Array) -> bool:
     return bool(pc.count_distinct(values).as_py() == len(values))
 

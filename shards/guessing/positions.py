@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.guessing.describe import flag
+from trajfeed.shards.guessing.settings import flag
 from trajfeed.shards.model.time_units import words_of
 from trajfeed.shards.sources.names import NAMES, stem_of
 from trajfeed.shards.sources.readers.dialect import SEPARATORS
@@ -29,6 +29,7 @@ from trajfeed.shards.sources.values.numbers import (
 _NO_PLACES = re.compile(
     r"v|a|vel.*|acc.*|speed|size|gyro.*|mag.*|rot.*|dir.*|std|sigma|err.*|delta|d"
 )
+_BARE_LIST = r"[({]?-?\w*\d\w*( *[,; |] *-?\w*\d\w*)*,?[)}]?"
 
 
 class NoPositionError(UsageError):
@@ -113,7 +114,7 @@ def holds_bare_lists(sample: Rows, name: str, ids: Sequence[str]) -> bool:
     if not is_text(values.type):
         return False
     text = without_blanks(values).drop_null()
-    if not len(text) or not matches(text, r"-?\w*\d\w*( *[,; |] *-?\w*\d\w*)*").all():
+    if not len(text) or not matches(text, _BARE_LIST).all():
         return False
     counts = pc.count_substring_regex(text, r"\w+")
     ids = ids or [n for n in sample.table.column_names if stem_of(n) in NAMES["id"]]
@@ -122,6 +123,18 @@ def holds_bare_lists(sample: Rows, name: str, ids: Sequence[str]) -> bool:
         pc.max(counts).as_py() > 1
         and (is_each_one or (pc.max(counts).as_py() > 3 and len(counts.unique()) > 1))
     )
+
+
+def spells_lists(sample: Rows, name: str, role: str) -> bool:
+    """Whether a column of a trajectory's row has a bare list of locations, or of times."""
+    if not is_text((values := sample.column(name)).type):
+        return False
+    text, number = without_blanks(values).drop_null(), r"\d+(\.\d+)?"
+    if role == "loc":
+        return bool(len(text) and matches(text, _BARE_LIST).all())
+    is_several = matches(text, rf"[({{]?{number}( *[,; |] *{number})+[)}}]?")
+    is_one_time = matches(text, r"\d{1,3}([, ]\d{3})+([.,]\d+)?|\d+,\d{1,6}|\d{6,8} \d{4,6}")
+    return bool((is_several & ~is_one_time).any())
 
 
 def no_position(sample: Rows, names: Sequence[str]) -> UsageError:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.guessing.describe import flag
 from trajfeed.shards.guessing.ids import (
     has_one_entity,
     named_like_ids,
@@ -24,13 +23,23 @@ from trajfeed.shards.guessing.positions import (
     pair_flags,
     pair_spelling,
     seldom_changes,
+    spells_lists,
     unclear_axes,
 )
-from trajfeed.shards.guessing.settings import Reading
+from trajfeed.shards.guessing.settings import Reading, flag
 from trajfeed.shards.guessing.spec import Roles
 from trajfeed.shards.guessing.time_columns import choose_time
 from trajfeed.shards.sources.layouts import Layout
-from trajfeed.shards.sources.names import KNOWN, NAMES, PLACE_IDS, TRAJECTORY_IDS, TRIP_IDS, stem_of
+from trajfeed.shards.sources.names import (
+    KNOWN,
+    NAMES,
+    PLACE_IDS,
+    ROW_NUMBER,
+    TRAJECTORY_IDS,
+    TRIP_IDS,
+    axes_in_name,
+    stem_of,
+)
 from trajfeed.shards.sources.rows import (
     FILE_COLUMN,
     FILE_COLUMNS,
@@ -42,10 +51,8 @@ from trajfeed.shards.sources.rows import (
     simple,
 )
 from trajfeed.shards.sources.values.geometry import parse_geometry
-from trajfeed.shards.sources.values.lists import holds_lists, parse_lists
-from trajfeed.shards.sources.values.numbers import (
-    is_number,
-)
+from trajfeed.shards.sources.values.lists import holds_lists, is_list, parse_lists
+from trajfeed.shards.sources.values.numbers import is_number
 
 _MOST_TRIED = 500
 _POSITIONS = ("lon", "lat", "x", "y", "geometry")
@@ -105,6 +112,16 @@ class Chooser:
         if Fact.OURS not in self._sample.facts:
             self._choose_time()
             (self._choose_point_ids if self._roles.by_point else self._choose_row_ids)()
+        elif self._roles.by_point:
+            numbers = [name for name in self._own if name.rstrip("_") == ROW_NUMBER][:1]
+            numbers *= "id" not in self._reading.roles
+            key = *numbers, *self._roles.all_of("entity"), *self._roles.all_of("id")
+            self._roles.key = key or (FILE_COLUMN,)
+            self.settled |= {"id", "time"}
+        for role in ("id", "entity"):
+            for name in self._roles.all_of(role):
+                if is_list(self._sample.column(name).type):
+                    raise UsageError(f"--{role} {name}: it holds a list in each row, not one id.")
         return self._roles
 
     def _assign(self, role: str, text: str, find: Callable[[str], str]) -> None:
@@ -205,6 +222,11 @@ class Chooser:
         first = (placed or [columns["loc"]])[0]
         lists = self._has_lines(first) if "geometry" in columns else self._is_list(first)
         self._roles.by_point = not lists
+        for role in ("loc", "time") if lists else ():
+            if len(names := self._roles.all_of(role)) == 1 and spells_lists(
+                self._sample, names[0], role
+            ):
+                self._respell(names[0], "bare list")
         if placed and len(locations) == 1 and self._is_list(locations[0]) == lists:
             self._settle("loc", locations)
 
@@ -231,7 +253,7 @@ class Chooser:
 
     def _respell_pairs(self, name: str) -> None:
         spelling = pair_spelling(self._sample.column(name), named="geometry" in self.settled)
-        if spelling == "bare" and not self._reading.axes:
+        if spelling == "bare" and not (self._reading.axes or axes_in_name(name)):
             raise unclear_axes(self._sample, name)
         if spelling:
             self._respell(name, "pair")
@@ -292,8 +314,8 @@ class Chooser:
         key = [*self._roles.all_of("entity"), *ids]
         if "id" in self._reading.roles and "entity" not in self._reading.roles:
             key = list(ids)
-        if not key and self._own[:2] in (["trajectory", "id"], ["trajectory", "entity_id"]):
-            key = ["trajectory"]  # as `export` writes it
+        if not key and self._own[:2] in ([ROW_NUMBER, "id"], [ROW_NUMBER, "entity_id"]):
+            key = [ROW_NUMBER]
             columns |= {r: n for r, n in (("id", "id"), ("entity", "entity_id")) if n in self._own}
         elif "id" not in columns and not self._layout:
             key += self._guess_ids(trips, [] if key else entities)

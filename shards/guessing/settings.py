@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -17,6 +18,12 @@ from trajfeed.shards.units import whole_number
 _SECONDS = {"s": 1, "sec": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPLIT_WAYS = ("random", "entity", "order", "time", "entity-time")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def flag(name: str, *columns: str) -> str:
+    """A flag with its columns, as a shell takes it."""
+    text = ",".join(columns)
+    return f"--{name} " + (text if re.fullmatch(r"[\w.,:-]+", text) else shlex.quote(text))
 
 
 @dataclass

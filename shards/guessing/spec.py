@@ -69,7 +69,7 @@ class BuildSpec:
     forced: dict[str, pa.DataType] = field(default_factory=dict)  # by stored name
     lists: set[str] = field(default_factory=set)  # the columns that hold a list in each row
     vectors: dict[str, int] = field(default_factory=dict)  # the width of each
-    of_file: set[str] = field(default_factory=set)  # kept for a trajectory, though rows are points
+    per_trajectory: set[str] = field(default_factory=set)  # kept columns, though rows are points
     types: dict[str, pa.DataType] = field(default_factory=dict)  # of columns that pass through
     thousands: dict[str, str] = field(default_factory=dict)  # the mark between them, by column
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column or coordinate
@@ -95,7 +95,7 @@ class BuildSpec:
 
     def is_per_point(self, name: str) -> bool:
         """Whether the kept column `name` has a value for each point."""
-        return name in self.lists or (self.roles.by_point and name not in self.of_file)
+        return name in self.lists or (self.roles.by_point and name not in self.per_trajectory)
 
     def codes(self, name: str) -> tuple[str, ...]:
         """What --missing names for a column or a coordinate."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.errors import UsageError
-from trajfeed.shards.guessing.describe import flag
+from trajfeed.shards.guessing.settings import flag
 from trajfeed.shards.guessing.time_parts import classify, columns_of_parts
 from trajfeed.shards.sources.names import KNOWN, NAMES, stem_of
 from trajfeed.shards.sources.rows import Rows, list_names, simple
@@ -66,7 +66,7 @@ def choose_time(sample: Rows, free: list[str], by_point: bool, notes: list[str])
     clocks = [name for name in free if mostly(name, _CLOCK)]
     rest = [name for name in named or stamps if name not in dates + clocks]
     if len(dates) == len(clocks) == 1 and not rest:
-        return dates[0], clocks[0]
+        return dates[0], clocks[0], *[name for name in free if mostly(name, "[AaPp][Mm]")][:1]
     # A whole time outranks a column that only repeats its date.
     is_whole = any(name in stamps or mostly(name, _UNIX) for name in rest)
     found = rest if is_whole else named or stamps
@@ -80,6 +80,15 @@ def choose_time(sample: Rows, free: list[str], by_point: bool, notes: list[str])
             raise UsageError(f"{file}: {advice}")
         notes.append(f"No time was read. {advice}")
         return ()
+    if (
+        not is_whole
+        and len(dates) == len(clocks) > 1
+        and _make_a_time(sample, [dates[0], clocks[0]])
+    ):
+        raise UsageError(
+            f"{file} has {len(dates)} dates with a time of day each. Choose one pair, as in "
+            f"{flag('time', dates[0], clocks[0])}."
+        )
     if len(found) > 1:
         raise _several(sample, found, [n for n in timely if mostly(n, NUMBER)] * by_point)
     unsure = [n for n in others if not found and mostly(n, NUMBER if n in timely else _UNIX_NOW)]

@@ -28,11 +28,11 @@ _WORDS = {
     YEAR: "year yr yyyy",
     MONTH: "month mon mo",
     DAY_OF_YEAR: "doy yday jday julian julianday dayofyear",
-    DAY_OF_MONTH: "day dd dom dy dayofmonth",
+    DAY_OF_MONTH: "day da dd dom dy dayofmonth",
     "hhmmss": "hhmmss hms",
     "hhmm": "hhmm",
     HOUR: "hour hr hh hourofday",
-    "min": "minute min",
+    "min": "minute min mn mi",
     "s": "second sec ss",
 }
 _BY_WORD = {word: kind for kind, words in _WORDS.items() for word in words.split()}

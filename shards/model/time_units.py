@@ -15,9 +15,9 @@ _LATEST = 2e16  # microseconds: the year 2603
 _RECENT = 6e14, 4.2e15  # 1989 to 2103, which has another size in each unit
 _SPELLINGS = {
     "s": "s sec secs second seconds",
-    "ms": "ms msec msecs millis millisecond milliseconds",
-    "us": "us µs μs usec micros microsecond microseconds",
-    "ns": "ns nsec nanos nanosecond nanoseconds",
+    "ms": "ms msec msecs millis millisec millisecond milliseconds",
+    "us": "us µs μs usec usecs micros microsec microsecond microseconds",
+    "ns": "ns nsec nsecs nanos nanosec nanosecond nanoseconds",
     "min": "min mins minute minutes",
     "h": "h hr hrs hour hours",
     "d": "d day days",

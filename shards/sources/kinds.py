@@ -15,6 +15,7 @@ from trajfeed.shards.sources.readers import (
     gpx,
     json_document,
     json_lines,
+    kml_tracks,
     sequences,
     stored,
     webdataset,
@@ -53,6 +54,8 @@ def kind_of(file: File, layout: Layout | None) -> Kind:
         return _STORED
     if layout and layout.name in _OF_LAYOUTS:
         return _OF_LAYOUTS[layout.name]
+    if file.suffix == ".kml" and kml_tracks.has_tracks(file):
+        return Kind(kml_tracks.read, ())
     kind = SUFFIXES.get(file.suffix)
     if kind is None:
         with file.open() as stream:

@@ -18,6 +18,9 @@ TRIP_IDS = _ids("trip journey ride flight session") | _words("trackid orderid si
 PLACE_IDS = _ids("location venue poi place cell road edge link")
 """Taken for `loc` only in a file without coordinates."""
 
+ROW_NUMBER = "trajectory"
+"""Numbers the trajectories where `export` or `to_pandas` gives a point a row."""
+
 NAMES = {
     "id": TRAJECTORY_IDS | TRIP_IDS | _words("id"),
     "entity": _ids(
@@ -37,7 +40,8 @@ NAMES = {
     "y": _words("y ys northing posy"),
     "geometry": _words(
         "geometry geom thegeom wkt wkb polyline linestring seq coordinates coords points path "
-        "trajectory traj track route line position point location"
+        "trajectory traj track route line position point location "
+        "latlng latlon latlong lonlat lnglat"
     ),
     "loc": _words("loc locs locid locseq locationid venueid poiid placeid"),
 }
@@ -56,6 +60,14 @@ def stem_of(name: str) -> str:
             # "trip.id" is a trip's id, but "weather.id" is not the row's.
             return simple(name if simple(text) == "id" else text)
     return simple(name)
+
+
+def axes_in_name(name: str) -> str | None:
+    """The order of a pair of degrees, if a name such as "latlng" gives it."""
+    found = re.search(
+        "(?P<latlon>lat(itude)?(lon|lng))|(?P<lonlat>(lon|lng|long|longitude)lat)", simple(name)
+    )
+    return found.lastgroup if found else None
 
 
 def divisor_of(name: str) -> int:

@@ -70,6 +70,25 @@ _FORMATS = (
     ),
     ("an NMEA log", ".nmea", rb"(?m)^\$G[A-Z]{4},", _gpsbabel("nmea")),
     (
+        "a pandas table in JSON, not by records",
+        "",
+        rb'\s*\{\s*("columns"\s*:\s*\[|"[^"]*"\s*:\s*\{\s*"0"\s*:)',
+        _pandas("read_json"),
+    ),
+    (
+        "TopoJSON",
+        ".topojson",
+        rb'\s*\{\s*"type"\s*:\s*"Topology"',
+        "Convert it to GeoJSON: ogr2ogr lines.geojson FILE",
+    ),
+    (
+        "Google's Timeline, as a phone exports it",
+        "",
+        rb'\s*\{\s*"semanticSegments"',
+        "Convert it: jq -c '.semanticSegments[].timelinePath[]?' FILE > points.jsonl. Its points "
+        "have latitude first.",
+    ),
+    (
         "HURDAT2",
         "",
         rb"\s*[A-Z]{2}\d{6}, *[\w -]+, *\d+,\s*\d{8},",

@@ -168,6 +168,7 @@ class Fact:
     RECORDS = "records"  # present if each row has keys of its own, so that later rows may add some
     WAS_SPLIT = "was split"  # for a dataset: "several" if it has several splits, "once" if it had
     OURS = "ours"  # if the columns already follow the data model: the one that names the split
+    PER_TRAJECTORY = "per trajectory"  # for a table of ours: its trajectory columns, as JSON
     TYPED = "typed"  # present if text is meant as text, and may not be a number in writing
 
 

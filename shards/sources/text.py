@@ -25,16 +25,34 @@ codecs.register_error(
 
 def encoding_of(data: bytes, *, at_start: bool = True) -> str | None:
     """Unicode if `data` is that, and otherwise Latin-1. None while it is plain ASCII."""
-    if at_start and (marked := json.detect_encoding(data)) != "utf-8":
-        return marked
+    if at_start and is_wide(data):
+        return json.detect_encoding(data)
     if data.isascii():
         return None
     from bs4 import UnicodeDammit
 
+    # Only the first letters are judged, so that one bad byte further on is a bad row.
     first = re.search(rb"[\x80-\xff]+", data)
     assert first
     found = UnicodeDammit(b" " + first[0], ["utf-8", "latin-1"]).original_encoding
     return LATIN_1 if found == "latin-1" else found
+
+
+def declared_encoding(file: File) -> str | None:
+    """The encoding in an XML declaration, unless it is one that `encoding_of` tells better."""
+    from bs4.dammit import EncodingDetector
+
+    with file.open() as stream:
+        name = EncodingDetector.find_declared_encoding(stream.read(200))
+    if not name or re.match("utf|iso-8859-1$|us-ascii", name):
+        return None
+    try:
+        b"<".decode(name, "ignore")
+    except (LookupError, UnicodeError):
+        raise DataError(
+            f"{file.name} declares the unknown encoding {name}. Pass --encoding."
+        ) from None
+    return name
 
 
 def is_wide(head: bytes) -> bool:

@@ -58,7 +58,7 @@ def build(
             "time-format",
             "FORMAT",
             "A pattern such as '%d/%m/%Y %H:%M', or day-first, month-first, s, ms, us, ns, "
-            "min, h, d, excel or 25fps.",
+            "min, h, d, 'days since 2000-01-01', excel or 25fps.",
         ),
     ] = None,
     timezone: Annotated[

@@ -11,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trajfeed.shards.building.arrow_batch import GROUP, ArrowBatch
-from trajfeed.shards.building.chunks import group_keys, parse
+from trajfeed.shards.building.chunks.chunk import Chunk
+from trajfeed.shards.building.chunks.ids import group_keys
+from trajfeed.shards.building.chunks.parse import parse
 from trajfeed.shards.building.cleaning import refine
 from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.measuring.paths import path_lengths
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import DataError, UsageError
-from trajfeed.shards.guessing.describe import flag
 from trajfeed.shards.guessing.guess import make_spec
-from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
+from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting, flag
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.guessing.time_parts import kind_by_name
 from trajfeed.shards.model.columns import view_numbers
+from trajfeed.shards.model.time_units import unit_in_name, words_of
 from trajfeed.shards.sources.layouts import LAYOUTS, Layout
 from trajfeed.shards.sources.names import NAMES, stem_of
 from trajfeed.shards.sources.rows import (
@@ -176,7 +178,7 @@ class _Trial:
         return None
 
     def better_time(self) -> Remedy | None:
-        parts = [name for name in self._free if kind_by_name(name)]
+        parts = [name for name in self._free if kind_by_name(name) or _is_a_unit(name)]
         others = [name for name in self._free if _TIMELY.search(simple(name))]
         choices = [[*self._times, *parts]] * bool(parts) + [[name] for name in others]
         choices += [[*self._times, name] for name in (*parts, *others)]
@@ -242,6 +244,10 @@ class _Trial:
             yield ready(replace(rows, table=table))
 
 
+def _is_a_unit(name: str) -> bool:
+    return len(words_of(name)) == 1 and unit_in_name(name) is not None
+
+
 def _is_named_like_an_id(name: str) -> bool:
     return simple(name).endswith("id") or stem_of(name) in NAMES["id"] | NAMES["entity"]
 
@@ -256,7 +262,8 @@ def _rows_of(keys: list[str], spec: BuildSpec, read: Reader, most_bytes: float) 
             names = {place: name for name, place in places.items()}  # as the first file spells them
             own = [names.get(place, name) for place, name in enumerate(rows.table.column_names)]
             rows = replace(rows, table=rows.table.rename_columns(own))
-            chosen = np.flatnonzero(view_numbers(pc.is_in(group_keys(rows, spec), wanted)))
+            own_keys = group_keys(Chunk(rows, spec))
+            chosen = np.flatnonzero(view_numbers(pc.is_in(own_keys, wanted)))
             # A long file leaves room for the next, in which the ids may start again.
             chosen = chosen[: max((_MOST_ROWS - count) // 4, 0)]
             found += [rows.take(chosen)] * bool(len(chosen))

@@ -3,7 +3,7 @@
 import math
 
 from trajfeed.shards.building.checking.trials import find_remedy
-from trajfeed.shards.building.cleaning import ODD_IDS
+from trajfeed.shards.building.cleaning import ODD_IDS, SUMS
 from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.report import Tally, count
 from trajfeed.shards.errors import UsageError
@@ -13,6 +13,7 @@ from trajfeed.shards.sources.rows import list_names, quote
 from trajfeed.shards.sources.text import LATIN_1
 
 _BYTES_FOR_A_NOTE = 256_000_000  # how much input is read again for the flags in a note
+_MANY = 20
 _FINDINGS = {
     signs.JUMPS: "points that share times lie far apart, or the path jumps to and fro",
     signs.DETOURS: "the path is far longer in order of time than in the input's order",
@@ -78,6 +79,15 @@ def _remarks(tally: Tally, spec: BuildSpec) -> list[str]:
         notes.append(
             f"Ids such as {odd[0][:60]!a} are kept as they are written. The same id in another "
             "spelling is another id."
+        )
+    if sums := tally.examples.get(SUMS):
+        notes.append(
+            f"The id {quote(sums[0])} has one point, and may be a spreadsheet's row of sums. "
+            "If so, remove that row."
+        )
+    if not counts[signs.SEVERAL_POINTS] and tally.split_trajectories.total() >= _MANY:
+        notes.append(
+            "Every trajectory has only one point. Check the id, and the position's column."
         )
     if latin := tally.examples.get(LATIN_1):
         notes.append(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trajfeed.shards.catalog.names import EXPORT_MARK
+from trajfeed.shards.catalog.names import EXPORT_MARK, TRAJECTORY_COLUMNS
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.rows import Fact, Job, Request, Rows, ready
@@ -159,7 +159,11 @@ def facts_of(schema: pa.Schema, file: File) -> dict[str, str]:
     """What an Arrow schema says: that it is ours, or its geometries and the CRS of each."""
     metadata = schema.metadata or {}
     if EXPORT_MARK in metadata:
-        return {Fact.OURS: metadata[EXPORT_MARK].decode(errors="replace")}
+        marks = {
+            Fact.OURS: metadata[EXPORT_MARK],
+            Fact.PER_TRAJECTORY: metadata.get(TRAJECTORY_COLUMNS, b"[]"),
+        }
+        return {fact: mark.decode(errors="replace") for fact, mark in marks.items()}
     try:
         facts = _geoarrow(schema)
         if b"geo" not in metadata:

@@ -18,7 +18,8 @@ OPEN_QUOTE = re.compile(r'(^|[,;\t|] ?)"([^"]|"")*+$')
 _LINES = 80
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _OTHER_VALUE = re.compile(
-    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d|\[\s*[-\[\](\d\"']|(multi)?(point|linestring) ?[zm]* ?\(",
+    r"\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d|\[\s*[-\[\](\d\"']|(multi)?(point|linestring) ?[zm]* ?\("
+    r"|\d+\.\d+ ?[NSEW]$|\d+(\.\d+)? ?°",
     re.IGNORECASE,
 )
 _UNIT = re.compile(
@@ -108,10 +109,14 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
         for separator in ([request.separator] if request.separator else SEPARATORS)
     }
     if layout and layout.columns and len(tables) > 1:  # its own count of columns settles it
+        width = len(layout.columns)
         fits = {
-            s: t for s, t in tables.items() if _usual_width([*t.values()]) == len(layout.columns)
+            separator: table
+            for separator, table in tables.items()
+            if _usual_width([[*row[:width], *filter(None, row[width:])] for row in table.values()])
+            == width
         }
-        tables = fits if len(fits) == 1 and " " not in fits else tables
+        tables = fits if fits and " " not in fits else tables
     separator = max(tables, key=lambda s: _plausibility(list(tables[s].values()), s, known))
     rows = {i: cells for i, cells in tables[separator].items() if any(cells)} or {0: [""]}
     header, has_units = _find_header(rows, known), False
@@ -198,7 +203,7 @@ def _plausibility(rows: list[list[str]], separator: str, known: frozenset[str]) 
     values = max(sum(map(_is_value, cells)) for cells in usual[-10:])
     names = max(_known_names(cells, known) * (abs(len(cells) - width) < 2) for cells in rows)
     # Spaces also part a date from its time, and one coordinate of a geometry from the next.
-    return width > 1, names, separator != " " and values > 1, values, len(usual)
+    return width > 1, names, separator != " " and max(values, names) > 1, values, len(usual)
 
 
 def _find_header(rows: dict[int, list[str]], known: frozenset[str]) -> int | None:

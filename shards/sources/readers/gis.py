@@ -81,11 +81,19 @@ def _layers(pyogrio: Any, path: str, file: File, request: Request) -> Iterator[J
             names = [
                 name for name in batches.schema.names if name not in (shape, "geometry", *skipped)
             ]
-            tables = (
+            tables: Iterable[pa.Table] = (
                 pa.table([*map(batch.column, names), batch.column(shape)], [*names, "geometry"])
                 for batch in batches
             )
+            if file.suffix == ".kml" and request.wanted is None:
+                tables = map(_without_empty_fields, tables)
             yield from read_tables(tables, file, request, facts)
+
+
+def _without_empty_fields(table: pa.Table) -> pa.Table:
+    """GDAL gives KML an id and times even where it has none, and no guess should take those."""
+    empty = [name for name in table.column_names[:-1] if table[name].null_count == len(table)]
+    return table.drop_columns(empty)
 
 
 @contextlib.contextmanager

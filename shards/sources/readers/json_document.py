@@ -139,7 +139,8 @@ def _records(
         scanner.take("}")
         if not is_collection:
             is_bare_geometry = "type" in record and "coordinates" in record
-            yield {"geometry": record} if is_bare_geometry else record, size
+            key = "temporalGeometry" if record.get("type") == "MovingPoint" else "geometry"
+            yield {key: record} if is_bare_geometry else record, size
 
 
 def _numbered(

@@ -17,16 +17,23 @@ from trajfeed.shards.sources.values.lists import split_bare_lists, unpack
 
 
 def read_tokens(files: Iterable[File], request: Request) -> Iterator[Job]:
-    """A sequence a line, as the list column `tokens`."""
+    """A sequence a line, as the list column `tokens`.
+
+    If a flag names the column `first`, that is each line's first word, and `tokens` the rest.
+    """
+    has_owner = not {"1", "first"}.isdisjoint(request.named)
     for file in files:
         for data, line, size in read_lines(file, request.encoding, request.chunk_bytes // 4):
-            yield partial(_tokens, file, data, line, size)
+            yield partial(_tokens, file, data, line, size, has_owner)
 
 
-def _tokens(file: File, data: bytes, first_line: int, size: int) -> Rows:
+def _tokens(file: File, data: bytes, first_line: int, size: int, has_owner: bool) -> Rows:
     lines = pc.utf8_trim(pc.split_pattern(pa.array([data.decode()]), "\n").flatten(), " \t,;")
     places = np.flatnonzero(view_numbers(pc.binary_length(lines)))
-    table = pa.table({"tokens": split_bare_lists(lines.take(wrap_numbers(places)))})
+    words = split_bare_lists(lines.take(wrap_numbers(places)))
+    table = pa.table({"tokens": words})
+    if has_owner:
+        table = pa.table({"first": pc.list_element(words, 0), "tokens": pc.list_slice(words, 1)})
     facts = {Fact.READ_AS: "text, a sequence a line"}
     return Rows(table, [file], places + first_line, size=size, facts=facts)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from trajfeed.shards.sources.rows import quote
 
-WGS84 = "geographic WGS84"
+WGS84, PLANAR = "geographic WGS84", "planar with no CRS"
 _USUAL = ("OGC:CRS84", "OGC:CRS84h", "EPSG:4326", "EPSG:4979")
 
 

@@ -20,7 +20,7 @@ from trajfeed.shards.sources.values.numbers import (
 )
 from trajfeed.shards.sources.values.shape import Shapes, parse_shapes
 
-PAIR = rf"[\[(]? *({NUMBER}) *[,; ] *({NUMBER})(?: *[,; ] *{NUMBER})? *[\])]?"
+PAIR = rf"(?:[\[(]|geo:)? *({NUMBER})°? *[,; ] *({NUMBER})°?(?: *[,; ] *{NUMBER})? *[\])]?"
 """One point in a cell, perhaps with a height."""
 
 _PAIR = rf"\[ *{NUMBER} *, *{NUMBER} *\]"

@@ -1,6 +1,7 @@
 """Columns that hold a list in each row, as Arrow lists or as JSON text."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,18 @@ from trajfeed.shards.model.columns import Ints, view_numbers
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.rows import quote, strings
 from trajfeed.shards.sources.values.json_text import parse_json
-from trajfeed.shards.sources.values.numbers import NULLS, Faults, is_text, to_text, without_blanks
+from trajfeed.shards.sources.values.numbers import (
+    NULLS,
+    NUMBER,
+    Faults,
+    is_text,
+    to_text,
+    without_blanks,
+)
+
+_SPACED = re.compile(
+    rf"\s*\[\s*(?:{NUMBER}|nan)(?:\s+(?:{NUMBER}|nan))+\s*\]\s*"
+)  # as NumPy prints
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -57,12 +69,14 @@ def parse_lists(values: pa.Array) -> tuple[Ints, pa.Array, Faults]:
 
 
 def split_bare_lists(text: pa.Array) -> pa.Array:
-    """Lists from text without brackets, such as "11,12,13" or "11 12 13"."""
-    text = pc.replace_substring_regex(without_blanks(to_text(text)), r"[\s,;|]+", " ")
+    """Lists from text that is not JSON, such as "11,12,13" or "{11 12 13}"."""
+    text = pc.replace_substring_regex(without_blanks(to_text(text)), r"[\s,;|(){}]+", " ")
     return pc.split_pattern(pc.utf8_trim(text, " "), " ")
 
 
 def _items(text: str) -> list[Any]:
+    if "," not in text and _SPACED.fullmatch(text):
+        return [*text.strip()[1:-1].split()]
     items = parse_json(text if '"' in text else text.replace("'", '"'))  # as pandas writes lists
     if not isinstance(items, list):
         raise ValueError(text)

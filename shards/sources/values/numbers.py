@@ -117,6 +117,12 @@ def thousands_mark(text: pa.Array) -> str | None:
     return None if not shown else "" if len(shown) > 1 else shown.pop()
 
 
+def with_degree_signs(text: pa.Array, hemispheres: str, then: str = "") -> pa.Array:
+    """A GPS logger's 4706.50 or 00806.50, if `then` follows, as 47°06.50 or 008°06.50."""
+    degrees = r"\d\d" if hemispheres == "NS" else r"\d{3}"
+    return pc.replace_substring_regex(text, rf"^\s*({degrees})([0-5]\d\.\d+{then})\s*$", r"\1°\2")
+
+
 def parse_degrees(values: pa.Array, hemispheres: str) -> tuple[Array, Faults]:
     """As `parse_numbers`, and also 27.1N, W 58.1 and 47°06'30"N. `hemispheres` is "NS" or "EW"."""
     numbers, faults = parse_numbers(values, decimal_comma=True, plain=True)
@@ -126,18 +132,20 @@ def parse_degrees(values: pa.Array, hemispheres: str) -> tuple[Array, Faults]:
     text = pc.replace_substring(
         pc.replace_substring(pc.utf8_upper(values.take(places)), ",", "."), "−", "-"
     )
+    text = with_degree_signs(text, hemispheres, rf"\s*[{hemispheres}]")
     part = r"\d{1,3}(?:\.\d+)?"
     sixty = r"[0-5]?\d(?:\.\d+)?"
     found = pc.extract_regex(
         text,
-        rf"^\s*(?P<before>[-+{hemispheres}]?)\s*(?P<d>{part})(?:[°º\s]+(?P<m>{sixty})"
-        rf"(?:['′’\s]+(?P<s>{sixty}))?['′’\"″”]*)?[°º\s]*(?P<after>[{hemispheres}]?)\s*$",
+        rf"^\s*(?P<before>[-+{hemispheres}]?)\s*(?P<d>{part})(?:[°º:\s]+(?P<m>{sixty})"
+        rf"(?:['′’:\s]+(?P<s>{sixty}))?['′’\"″”]*)?[°º\s]*(?P<after>[{hemispheres}]?)\s*$",
     )
     before, after = found.field("before"), found.field("after")
     sign = pc.binary_join_element_wise(before, after, "")
     good = view_numbers(found.is_valid()) & matches(sign, ".?") & matches(text, ".*[°ºNSEW].*")
     d, m, s = (view_numbers(pc.utf8_lpad(found.field(k), 1, "0").cast(pa.float64())) for k in "dms")
     degrees = (d + m / 60 + s / 3600) * np.where(matches(sign, "[-SW]"), -1, 1)
+    good &= degrees >= -180  # 281W is in tenths of a degree
     numbers = numbers.copy()
     numbers[places[good]] = degrees[good]
     return numbers, {place: faults[place] for place in places[~good].tolist()}

@@ -11,6 +11,7 @@ from trajfeed.shards.model.time_units import UNITS
 from trajfeed.shards.sources.rows import quote
 from trajfeed.shards.sources.values.numbers import Faults, parse_numbers, to_text, without_blanks
 from trajfeed.shards.sources.values.times import (
+    MONTHS,
     Clock,
     Written,
     in_utc,
@@ -28,8 +29,6 @@ YEAR, MONTH, DAY_OF_MONTH, DAY_OF_YEAR = "year", "month", "day", "day of the yea
 HOUR, CLOCK = "hour", "clock"  # a time of day as a number, and as text that follows no date
 DIGITS = "hhmm", "hhmmss"
 # Any other part is one of `UNITS`, and is added.
-
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 def joined_text(columns: Sequence[pa.Array]) -> pa.Array:
@@ -94,7 +93,7 @@ def _numbers(kind: str, values: pa.Array, faults: Faults) -> Array:
     numbers, wrong = parse_numbers(values, decimal_comma=True)
     if kind == MONTH and wrong:
         names = pc.utf8_slice_codeunits(pc.utf8_lower(to_text(values)), 0, 3)
-        months = view_numbers(pc.index_in(names, pa.array(_MONTHS)).fill_null(-1)) + 1
+        months = view_numbers(pc.index_in(names, pa.array(MONTHS)).fill_null(-1)) + 1
         numbers = np.where(months > 0, months, numbers)
         wrong = {place: reason for place, reason in wrong.items() if not months[place]}
     faults |= wrong

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from trajfeed.shards import sql
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.columns import NO_TIME, TIMESTAMP, Array, Ints, view_numbers
-from trajfeed.shards.model.time_units import UNITS, scale_each
+from trajfeed.shards.model.time_units import UNITS, scale_each, unit_in_name
 from trajfeed.shards.sources.rows import quote
 from trajfeed.shards.sources.values.numbers import (
     NUMBER,
@@ -27,9 +27,15 @@ from trajfeed.shards.sources.values.numbers import (
 )
 from trajfeed.shards.sources.values.zones import find_zone, to_utc, written_zone
 
-_ORDERS = ("day-first", "month-first")
+ORDERS = ("day-first", "month-first")
+COUNT_SINCE = re.compile(
+    r"(?i)[^\W\d_]+[ _]since[ _](-?\d{4})"
+    r"(?:[-_](\d\d?)[-_](\d\d?)(?:[T ](\d\d?):(\d\d)(?::(\d\d))?)?)?(?!\d)"
+)
+"""A unit and its origin, as NetCDF gives them: "hours since 1950-01-01"."""
+
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 and 9999
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # An offset, an abbreviation or a name; then a name in brackets, as Java and JavaScript add it.
 _ZONE = (
     r"\s*(?P<zone>z|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]{3,4}|[a-z]+/[a-z_/+\d-]+)?"
@@ -40,7 +46,7 @@ _CLOCK = (
 )
 _THEN_CLOCK = rf"(?:(?:t|,?\s+){_CLOCK})?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
-_NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
+_NAME = rf"(?P<name>{'|'.join(MONTHS)})[a-z]*\.?"
 _EITHER = r"(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<Y>\d{4})"
 _PATTERNS = (
     r"(?P<Y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)" + _THEN_CLOCK,
@@ -78,7 +84,7 @@ class Written(NamedTuple):
 
 def check_format(text: str) -> None:
     """Raise UsageError unless `text` can be a --time-format."""
-    if text in (*UNITS, *_ORDERS, "excel") or _frame_rate(text):
+    if text in (*UNITS, *ORDERS, "excel") or _frame_rate(text) or _count_since(text):
         return
     try:
         if "%" in text:
@@ -88,7 +94,8 @@ def check_format(text: str) -> None:
         pass
     raise UsageError(
         f"--time-format {text!r} is not known. Give a pattern such as '%d/%m/%Y %H:%M:%S', or "
-        "day-first, month-first, s, ms, us, ns, min, h, d, excel, or a frame rate such as 25fps."
+        "day-first, month-first, s, ms, us, ns, min, h, d, 'days since 2000-01-01', excel, or a "
+        "frame rate such as 25fps."
     )
 
 
@@ -136,7 +143,7 @@ def order_of_dates(values: pa.Array) -> str | None:
     a, b = (_integers(found.field(name)) for name in "ab")
     day_first, month_first = np.sum((a > 12) & (b <= 12)), np.sum((b > 12) & (a <= 12))
     if day_first or month_first:
-        return _ORDERS[int(month_first > day_first)]
+        return ORDERS[int(month_first > day_first)]
     return "ambiguous" if np.any(a != b) else None
 
 
@@ -154,6 +161,16 @@ def _frame_rate(text: str | None) -> float | None:
     return float(match[1]) if match else None
 
 
+def _count_since(text: str | None) -> tuple[float, int] | None:
+    """The microseconds in the unit of a `COUNT_SINCE`, and those from 1970 to its origin."""
+    if not (match := COUNT_SINCE.fullmatch(text or "")) or not (unit := unit_in_name(match[0])):
+        return None
+    year, month, day, hour, minute, second = (int(part or 0) for part in match.groups())
+    start = np.datetime64((year - 1970) * 12 + max(month, 1) - 1, "M").astype("datetime64[D]")
+    days = int(start.astype(np.int64)) + max(day, 1) - 1
+    return UNITS[unit], (((days * 24 + hour) * 60 + minute) * 60 + second) * 1_000_000
+
+
 def _from_numbers(values: pa.Array, clock: Clock) -> Ints:
     floats = view_numbers(values.cast(pa.float64(), safe=False).fill_null(np.nan))
     size = np.abs(floats)
@@ -162,6 +179,9 @@ def _from_numbers(values: pa.Array, clock: Clock) -> Ints:
         scale = 1e6 / rate
     elif clock.format == "excel":  # days since 1900, whose fractions are good to a millisecond
         floats, scale = np.rint((floats - 25_569) * 86_400_000), 1e3
+    elif since := _count_since(clock.format):
+        scale = 1e3 if since[0] > UNITS["s"] else 1.0  # a fraction of a day is not exact
+        floats = np.rint(floats * (since[0] / scale) + since[1] / scale)
     elif clock.format not in UNITS:
         scale = scale_each(size, clock.usual_unit)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -214,12 +234,12 @@ def _from_parts(found: pa.StructArray, clock: Clock) -> tuple[Ints, Array]:
         parts["d"], parts["m"] = (parts[key] for key in ("ab" if day_first else "ba"))
     year, day, hour, minute, second = (_integers(parts[key]) for key in "YdHMS")
     if "name" in parts:
-        month = view_numbers(pc.index_in(parts["name"], pa.array(_MONTHS))) + 1
+        month = view_numbers(pc.index_in(parts["name"], pa.array(MONTHS))) + 1
     else:
         month = _integers(parts["m"])
     good = (month >= 1) & (month <= 12) & (minute < 60) & (second <= 60)
     good &= (hour < 24) | ((hour == 24) & (minute + second == 0))
-    if "a" in parts and clock.format not in _ORDERS:
+    if "a" in parts and clock.format not in ORDERS:
         good &= day == month
     fraction: Ints | int = 0
     if "half" in parts:

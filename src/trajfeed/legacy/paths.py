@@ -5,7 +5,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "shards.reading.hold": ("shards.writing.hold",),
     "shards.building.ids": ("shards.guessing.ids",),
     "shards.building.inputs": ("shards.sources.inputs",),
-    "shards.building.parsing": ("shards.building.chunks",),
+    "shards.building.parsing": ("shards.building.chunks.parse", "shards.building.chunks.kept"),
     "shards.building.plan": ("shards.guessing.guess", "shards.guessing.spec"),
     "shards.building.roles": ("shards.guessing.roles",),
     "shards.building.settings": ("shards.guessing.settings",),

@@ -103,6 +103,7 @@ POINTS = [
     ("name", "source"),
     [
         ("a.csv", with_z(*VECTORS)),
+        ("numpy.csv", with_z(*np.array(VECTORS))),
         ("a.jsonl", "".join(json.dumps(point) + "\n" for point in POINTS)),
         ("points", pa.Table.from_pylist(POINTS)),
         (

@@ -113,6 +113,31 @@ STOPS = {
         {"time_format": "d"},
         times_are("2020-01-01 00:00:00", "2020-01-02 00:00:00"),
     ),
+    "julian.csv": (
+        walk("date", 2459000.5, 2459001.75),
+        {"time_format": "days since -4713-11-24 12:00"},
+        times_are("2020-05-31 00:00:00", "2020-06-01 06:00:00"),
+    ),
+    "matlab.csv": (
+        walk("date", 737791.5, 737792.1),
+        {"time_format": "days since -0001-12-31"},
+        times_are("2020-01-01 12:00:00", "2020-01-02 02:24:00"),
+    ),
+    "seconds_of_the_day.csv": (
+        walk("date,seconds", *(f"2020-01-01,{36000 + i}" for i in range(3))),
+        {"time": "date,seconds"},
+        times_are(*(f"2020-01-01 10:00:0{i}" for i in range(3))),
+    ),
+    "collar.csv": (
+        walk("GMT Date,GMT Time,LMT Date,LMT Time", "13.1.2020,10:00,13.1.2020,11:00"),
+        {"time": "GMT Date,GMT Time"},
+        times_are("2020-01-13 10:00:00"),
+    ),
+    "no_fix.csv": (
+        walk("time", 1, 2, 3).replace("47.2,8.2", "91,181"),
+        {"missing": "lat=91"},
+        lambda b: b.column("lon") == [[8.1, 8.3]],
+    ),
     "clock.csv": (
         walk("time", "10:00:00", "10:00:05"),
         {"time_format": "%H:%M:%S"},
@@ -169,6 +194,7 @@ def test_a_doubtful_guess_stops_and_the_flags_that_it_names_build_rightly(tmp_pa
         ),
         (walk("year,month,day", "2020,1,2", "2020,1,3"), {}, "No time was read"),
         (walk("time,tz", *(f"2020-01-01 0{h}:00,Asia/Tokyo" for h in (1, 2))), {}, "their zone"),
+        (walk("secs,nsecs", "1600000000,5000", "1600000000,500000000"), {}, "a part of the time"),
         ('id,x,y,n\na,1,1,950\na,2,1,"1,020"\n', {"keep": "n"}, "thousands"),
         ("user,venue_id,venue_lat,venue_lon\nu,A,47.1,8.1\nu,B,47.2,8.2\n", {}, "No coordinates"),
     ],
@@ -260,6 +286,39 @@ SPELLINGS = {
         "loc",
         [["11", "12", "13"], ["21", "22"]],
     ),
+    "logger.csv": ("lat,NS,lon,EW\n4730.00,N,00115.00,W\n", {}, "lon", [[-1.25]]),
+    "logger_in_cells.csv": ("lat,lon\n0030.00S,00815.00E\n", {}, "lat", [[-0.5]]),
+    "colons.csv": ("lat,lon\n47:30:00N,008:15:00E\n", {}, "lon", [[8.25]]),
+    "hemispheres.tsv": (
+        "id\ttime\tlat\tlon\nA\t1999-06-11 06:00\t27.1N\t58.1W\n",
+        {},
+        "lon",
+        [[-58.1]],
+    ),
+    "latlng.csv": ('id,latlng\na,"[[47.1, 8.1], [47.2, 8.2]]"\n', {}, "lon", [[8.1, 8.2]]),
+    "lat_lon.csv": ('lat_lon\n"47.1°, 8.1°"\n', {}, "lon", [[8.1]]),
+    "postgres.csv": ('id,r\n1,"{11,12}"\n2,{21}\n', {"loc": "r"}, "loc", [["11", "12"], ["21"]]),
+    "numpy.csv": ("id,r\n1,[11 12]\n2,[21]\n", {"loc": "r"}, "loc", [["11", "12"], ["21"]]),
+    "matched.csv": ("id;r;geom\n1;7,8;LINESTRING(1 2,3 4)\n", {"loc": "r"}, "loc", [["7", "8"]]),
+    "users.txt": ("7 51 22\n9 5\n", {"layout": "tokens", "entity": 1}, "entity_id", ["7", "9"]),
+    "visits.txt": (
+        "7 51 22\n9 5\n",
+        {"layout": "tokens", "entity": "first"},
+        "loc",
+        [["51", "22"], ["5"]],
+    ),
+    "didi.csv": (
+        "o;d;[8.1 47 1539100000, 8.2 47 1539100003, 8.3 47 1539100006];\n",
+        {"layout": "didi"},
+        "lon",
+        [[8.1, 8.2, 8.3]],
+    ),
+    "exponents.txt": (
+        "1.0E+01 1.0E+00 2 3\n2.0E+01 1.0E+00 2 4\n",
+        {"layout": "eth-ucy"},
+        "id",
+        ["1"],
+    ),
     "cells.csv": ("id;cell\n1;11,12\n1;21,22\n", {"loc": "cell"}, "loc", [["11,12", "21,22"]]),
     "e7.json": (json.dumps({"locations": E7}, indent=1), {}, "lon", [[8.1, 8.1000001, 8.1000002]]),
     "late.jsonl.gz": (gzip.compress(LATE.encode()), {"id": "track.p"}, "x", [[0.5, 1.5, 2.5]]),
@@ -291,6 +350,29 @@ def test_other_spellings_are_read(tmp_path, name):
 
 def test_a_letter_of_the_other_axis_is_refused(tmp_path):
     assert "'58.1N' is not a number" in stop_of(tmp_path, "lat,lon\n27.1N,58.1N\n")
+    assert "'281W' is not a number" in stop_of(tmp_path, "lat,lon\n85N,281W\n")  # in tenths
+
+
+def test_a_bare_list_of_locations_may_have_one_of_times(tmp_path):
+    text = "id;roads;times\n1;11,12;1600000000,1600000010\n2;21;1600000020\n"
+    built = build_from(tmp_path, text, loc="roads", time="times")
+    assert [[t.timestamp() - 1.6e9 for t in row] for row in built.column("time")] == [[0, 10], [20]]
+
+
+def test_a_list_is_no_id(tmp_path):
+    assert "a list in each row" in stop_of(tmp_path, "1 2\n3\n", layout="tokens", id="tokens")
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("id,time,x,y\na,1,1,1\na,2,2,1\nTotal,,3,2\n", "row of sums"),
+        ("id,x,y\n" + "".join(f"{n},1,1\n" for n in range(20)), "only one point"),
+    ],
+)
+def test_trajectories_of_one_point_that_are_none_are_noted(tmp_path, text, says):
+    (note,) = build_from(tmp_path, text, id="id").report.notes
+    assert says in note
 
 
 def npy():
@@ -322,6 +404,9 @@ def npy():
             "readsb",
             "jq",
         ),
+        ("a.json", '{"lat":{"0":1,"1":2},"lon":{"0":1,"1":2}}', "pandas", "read_json"),
+        ("a.json", '{"columns":["lat","lon"],"data":[[1,2]]}', "pandas", "read_json"),
+        ("a.json", '{"semanticSegments": [{"timelinePath": []}]}', "Timeline", "jq"),
         ("a.xlsx", b"PK\x03\x04" + bytes(99), "spreadsheet", "CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 9 else "",

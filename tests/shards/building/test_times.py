@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.shards.building.built import build_from, save, stop_of, utc
+from tests.shards.building.built import build_from, save, stop_of, suggested, utc
 from trajfeed.shards import index, open_dataset
 from trajfeed.shards.sources.values.zones import to_local, to_utc
 
@@ -33,6 +33,41 @@ def rows(header, *times):
 def test_a_unit_in_the_name_is_heeded(tmp_path, name, seconds):
     built = build_from(tmp_path, rows(name, 0, 1, 2), time=name)
     assert [time.timestamp() for time in built.rows[0]["time"]] == [0, seconds, 2 * seconds]
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "flags"),
+    [
+        ("hours since 2021-03-13", "39.5", {}),
+        ("days_since_2021", "72.64583333333", {}),
+        ("time", "55800", {"time_format": "seconds since 2021-3-14 00:00:00"}),
+        ("time", "20210314153000000", {}),
+        ("time", "20210314153000.0", {}),
+        ("date,time,half", "2021-03-14,03:30:00,PM", {}),
+    ],
+)
+def test_a_count_may_have_an_origin_and_digits_a_fraction(tmp_path, header, cell, flags):
+    named = {"time": 1} if "since" in header else {}
+    built = build_from(tmp_path, f"{header},x,y\n{cell},1,1\n", **flags, **named)
+    assert utc(built) == ["2021-03-14 15:30:00"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2021-03-14_15:30:00",
+        "2021:03:14 15:30:00",
+        "14/Mar/2021:16:30:00 +0100",
+        "3/14/21 3:30 PM",
+        "14.03.2021 15.30.00",
+        "2021-03-14 15:30:00:000",
+        "2021年3月14日 15:30",
+    ],
+)
+def test_an_unusual_spelling_is_offered_a_pattern_that_reads_it(tmp_path, cell):
+    text = f"time,x,y\n{cell},1,1\n"
+    flags = suggested(stop_of(tmp_path, text))[0]
+    assert utc(build_from(tmp_path, text, **flags)) == ["2021-03-14 15:30:00"]
 
 
 def test_min_in_a_name_may_be_a_minimum(tmp_path):

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import shapely
 
-from tests.shards.building.built import build_from, save, stop_of, stored
+from tests.shards.building.built import build_from, save, stop_of, stored, utc
 from tests.shards.sources.test_shapes import (
     LINES,
     POINTS,
@@ -141,6 +141,37 @@ def test_a_map_is_refused_clearly_without_the_extra_and_passed_over_beside_a_tab
     assert build_from(tmp_path, {"a.kml": "<kml/>", "a.csv": "lon,lat\n8,47\n"}).report.points == 1
 
 
+def kml(*placemarks):
+    inner = "".join(f"<Placemark><name>a</name>{text}</Placemark>" for text in placemarks)
+    spaces = 'xmlns="http://www.opengis.net/kml/2.2" xmlns:gx="http://www.google.com/kml/ext/2.2"'
+    return f"<kml {spaces}><Document>{inner}</Document></kml>"
+
+
+def test_a_kml_track_keeps_its_times_and_measures(tmp_path):
+    times = "".join(f"<when>2020-01-01T00:0{i}:00</when>" for i in (0, 1))
+    places = "".join(f"<gx:coord>{lon} {lat} 400</gx:coord>" for lon, lat in LINE)
+    values = "<gx:value>90</gx:value><gx:value>95</gx:value>"
+    pulse = f'<gx:SimpleArrayData name="pulse">{values}</gx:SimpleArrayData>'
+    text = kml(
+        "<Point><coordinates>8,47</coordinates></Point>",
+        f"<gx:Track>{times}{places}{pulse}</gx:Track>",
+    )
+    built = build_from(tmp_path, text, "run.kml", keep="name,pulse", timezone="Asia/Tokyo")
+    assert utc(built) == ["2020-01-01 00:00:00", "2020-01-01 00:01:00"]
+    assert built.rows == [
+        {**built.rows[0], **DEGREES, "id": "run#0", "name": "a", "pulse": [90, 95]}
+    ]
+
+
+def test_kml_points_with_times_make_one_trajectory(tmp_path):
+    fixes = (
+        f"<TimeStamp><when>2020-01-01T00:0{i}:00Z</when></TimeStamp>"
+        f"<Point><coordinates>8.{i},47</coordinates></Point>"
+        for i in (2, 1, 3)
+    )
+    assert build_from(tmp_path, kml(*fixes), "walk.kml").column("lon") == [[8.1, 8.2, 8.3]]
+
+
 def test_moving_features_give_their_times_and_measures(tmp_path):
     def feature(name):
         times = [time.isoformat() for time in TIMES[name]]
@@ -157,6 +188,8 @@ def test_moving_features_give_their_times_and_measures(tmp_path):
     assert_lines(built, timed=True)
     assert built.column("wind") == list(UNIX.values())
     assert build_from(tmp_path, json.dumps(feature("a")), "a.json").column("id") == ["a"]
+    bare = json.dumps(feature("a")["temporalGeometry"])
+    assert build_from(tmp_path, bare, "a.json").column("time") == [TIMES["a"]]
 
 
 class HuggingFaceDataset:
@@ -183,6 +216,25 @@ class TrajectoryCollection:
 )
 def test_other_libraries_tables_are_built(tmp_path, source):
     assert_lines(build_from(tmp_path, source), timed=True)
+
+
+def test_hugging_faces_own_dataset_is_built_from_memory_and_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    datasets = pytest.importorskip("datasets")
+    data = datasets.Dataset.from_list([{**POINTS[0], "id": "left out"}, *POINTS])
+    data = data.select(list(range(1, len(data))))
+    data.save_to_disk(tmp_path / "saved")
+    for source in (data, data.to_iterable_dataset(), tmp_path / "saved"):
+        assert_lines(build_from(tmp_path, source), timed=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # its optional packages
+def test_movingpandas_own_collection_is_built(tmp_path):
+    movingpandas = pytest.importorskip("movingpandas")
+    points = TrajectoryCollection().to_point_gdf()
+    built = build_from(tmp_path, movingpandas.TrajectoryCollection(points, "stork"))
+    whole = build_from(tmp_path, TrajectoryCollection()).rows
+    assert built.rows == [row for row in whole if len(row["lon"]) > 1] != []  # it needs two points
 
 
 def test_a_saved_hugging_face_dataset_is_read_without_its_side_files(tmp_path):

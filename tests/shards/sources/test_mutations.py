@@ -12,7 +12,7 @@ import pytest
 from tests.shards.building.built import random_points, save, table
 from tests.shards.sources.test_shapes import LINES, TIMED, UNTIMED, wkb, wkt
 from trajfeed.shards import TrajfeedError
-from trajfeed.shards.building.chunks import parse
+from trajfeed.shards.building.chunks.parse import parse
 from trajfeed.shards.guessing.guess import make_spec
 from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
 from trajfeed.shards.model.columns import NO_TIME
