@@ -4,11 +4,11 @@ Each contender is a fresh process that is timed from its start to its exit:
 
 - a CSV of 10M points in time order, against a Polars script (read, sort, group, write), against
   the last release, and against the same build without its check for misreads;
-- ten times the points with `--memory-limit 1GB`, against the 10M;
+- ten times the points, against the 10M;
 - 18,000 GeoLife-style files, against the same points in one file;
 - point rows with 60 kept floats, 200 floats or a text of 2 kB, for their peak memory.
 
-The files take about 8 GB, and are kept for the next run.
+Every build has the default memory limit. The files take about 8 GB, and are kept for the next run.
 """
 
 import os
@@ -56,16 +56,29 @@ _WIDE = {
     "200_floats": (260_000, 200, 0),
     "long_text": (260_000, 0, 2000),
 }
+_RATIOS = (
+    ("trajfeed", "polars"),
+    ("trajfeed", "release"),
+    ("trajfeed", "unchecked"),
+    ("ten_times", "trajfeed"),
+    ("many_files", "one_file"),
+)
 _TITLE = b"Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255\r\n0\r\n"
 
 Cost = tuple[float, float]  # seconds, and peak bytes
 
 
-def run(scale: float, passes: int, work: Path, *, release: bool = True) -> Figures:
+def run(
+    scale: float,
+    passes: int,
+    work: Path,
+    *,
+    release: bool = True,
+    short: bool = False,
+    wide: bool = False,
+) -> Figures:
+    """`short` runs only the 10M points, and `wide` only the wide rows."""
     trips, files = max(int(TRIPS * scale), 20), max(int(FILES * scale), 4)
-    small = _once(work / f"points-{trips}.csv", lambda path: _write_points(path, trips, 1))
-    large = _once(work / f"points-{trips}x10.csv", lambda path: _write_points(path, trips, 10))
-    geolife = _once(work / f"geolife-{files}", lambda path: _write_geolife(path, files))
     out, points = work / "built", dict[str, int]()
 
     def ours(name: str, source: Path, *flags: str, command: Sequence[str] = _COMMAND) -> Cost:
@@ -75,42 +88,40 @@ def run(scale: float, passes: int, work: Path, *, release: bool = True) -> Figur
         shutil.rmtree(out)
         return cost
 
-    def polars() -> Cost:
-        cost = _cost(sys.executable, "-c", _POLARS, str(small), str(work / "polars.parquet"))
+    def polars(source: Path) -> Cost:
+        cost = _cost(sys.executable, "-c", _POLARS, str(source), str(work / "polars.parquet"))
         lists = pq.read_table(work / "polars.parquet", columns=["lon"])["lon"]
         points["polars"] = pc.sum(pc.list_value_length(lists)).as_py()
         return cost
 
-    limit = ("--memory-limit", "1GB")
-    ours("one_file", geolife / "all.plt")  # compiles the kernels
-    contenders: dict[str, Callable[[], Cost]] = {
-        "trajfeed": lambda: ours("trajfeed", small, *limit),
-        "polars": polars,
-        "unchecked": lambda: ours(
-            "unchecked", small, *limit, command=(sys.executable, "-c", _UNCHECKED)
-        ),
-        "ten_times": lambda: ours("ten_times", large, *limit),
-        "many_files": lambda: ours("many_files", geolife / "Data"),
-        "one_file": lambda: ours("one_file", geolife / "all.plt"),
-    }
-    pairs = [
-        ("trajfeed", "polars"),
-        ("trajfeed", "unchecked"),
-        ("ten_times", "trajfeed"),
-        ("many_files", "one_file"),
-    ]
-    if release:
-        released = (str(python_for("release", work)), *_COMMAND[1:])
-        contenders["release"] = lambda: ours("release", small, *limit, command=released)
-        ours("release", geolife / "all.plt", command=released)
-        pairs.append(("trajfeed", "release"))
-    for name, (rows, floats, text) in _WIDE.items():
+    def csv(trips: int, periods: int) -> Path:
+        write = partial(_write_points, trips=trips, periods=periods)
+        return _once(work / f"points-{trips}x{periods}.csv", write)
+
+    commands = {"trajfeed": _COMMAND, "unchecked": (sys.executable, "-c", _UNCHECKED)}
+    if release and not wide:
+        commands["release"] = (str(python_for("release", work)), *_COMMAND[1:])
+    contenders: dict[str, Callable[[], Cost]] = {}
+    for name, command in commands.items():
+        ours(name, csv(20, 1), command=command)  # compiles the kernels
+        if not wide:
+            contenders[name] = partial(ours, name, csv(trips, 1), command=command)
+    if not wide:
+        contenders["polars"] = partial(polars, csv(trips, 1))
+    if not (short or wide):
+        geolife = _once(work / f"geolife-{files}", partial(_write_geolife, files=files))
+        contenders["ten_times"] = partial(ours, "ten_times", csv(trips, 10))
+        contenders["many_files"] = partial(ours, "many_files", geolife / "Data")
+        contenders["one_file"] = partial(ours, "one_file", geolife / "all.plt")
+    for name, (rows, floats, text) in () if short else _WIDE.items():
         shape = max(int(rows * scale), 100), floats, text
         path = _once(work / f"{name}-{shape[0]}.parquet", partial(_write_wide, *shape))
         kept = ",".join(pq.read_schema(path).names[4:])
-        contenders[name] = partial(ours, name, path, "--keep", kept, *limit)
+        contenders[name] = partial(ours, name, path, "--keep", kept)
+    points.clear()
     costs = measure.interleave(contenders, passes, warm_up=False)
-    if points["trajfeed"] != points["polars"] or points["many_files"] != points["one_file"]:
+    pairs = [(a, b) for a, b in _RATIOS if a in costs and b in costs]
+    if any(points[a] != points[b] for a, b in pairs if a != "ten_times"):
         raise AssertionError(f"The contenders stored different numbers of points: {points}")
     seconds = {name: [cost[0] for cost in runs] for name, runs in costs.items()}
     return {
@@ -216,4 +227,4 @@ def _write_geolife(folder: Path, files: int) -> None:
 
 
 if __name__ == "__main__":
-    measure.command(run, show)
+    measure.command(run, show, short="only the 10M points", wide="only the wide rows")
