@@ -107,15 +107,15 @@ def _check_degrees(chunk: Chunk, lon: Array, lat: Array, placed: Array) -> None:
     else:
         first, second = (chunk.spec.numbers.get(chunk.columns[role]) for role in ("lon", "lat"))
         swap, planar = f"--lon {second} --lat {first}", f"--x {first} --y {second}"
-    are_few = 2 * len(far) <= placed.sum()
+    is_code = 2 * len(far) <= placed.sum() and not (np.ptp(lon[far]) and np.ptp(lat[far]))
     may_swap = np.all(~placed | ((np.abs(lon) <= 90) & (np.abs(lat) <= 360)))
     for at in far:
         role, value, bound = ("lat", lat[at], 90) if abs(lat[at]) > 90 else ("lon", lon[at], 360)
         hint = f"If the coordinates are not degrees, pass {planar}."
-        if may_swap:
-            hint = f"If the columns are swapped, pass {swap}."
-        elif are_few:
+        if is_code and not (may_swap and value % 1):
             hint = f"If that stands for an unknown position, pass --missing {role}={value:.15g}."
+        elif may_swap:
+            hint = f"If the columns are swapped, pass {swap}."
         elif not geometry and lat[at] % 1 == lon[at] % 1 == 0 and abs(value) > 1e5:
             hint = f"Degrees times 10^7 need names such as latE7; likewise E5 and E6. {hint}"
         word = "latitude" if role == "lat" else "longitude"

@@ -1,5 +1,6 @@
 """The tracks that GPS apps save in KML. GDAL would read their points, but not their times."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from trajfeed.shards.sources.files import File
@@ -9,10 +10,11 @@ from trajfeed.shards.sources.rows import Fact, Job, Request
 from trajfeed.shards.sources.text import read_text
 
 _FACTS = {Fact.READ_AS: "KML, its timed tracks only"}
+_TRACK = re.compile(rb"</(\w+:)?Track>")
 
 
 def has_tracks(file: File) -> bool:
-    return any(b":Track>" in data for data, _ in read_text(file, None, 1 << 22))
+    return any(_TRACK.search(data) for data, _ in read_text(file, None, 1 << 22))
 
 
 def read(files: Iterable[File], request: Request) -> Iterator[Job]:
