@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.formats import parquet_kernels as kernels
+from trajfeed.shards.formats import recycling
 from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.schema import TYPES, ColumnSpec
 
@@ -69,7 +70,7 @@ def decode_chunk(chunk: Chunk, column: ColumnSpec, known: dict[object, Array]) -
         if page.encoding is None:
             _expect(not done and values.dictionary is None, "a dictionary is out of place")
             values.read_dictionary(page.values, page.size)
-        elif page.size:
+        else:
             _expect(page.size <= chunk.values - done, "its pages hold too many values")
             values.read(page, done)
             levels.append((done, done := done + page.size, page.repetitions.tobytes()))
@@ -115,9 +116,7 @@ class _Values:
     def __init__(self, column: ColumnSpec, count: int, depth: int, top: int) -> None:
         self._type, self._depth, self._top = column.type, depth, top
         self._dtype = np.dtype("<u8" if column.type[-2:] in ("64", "mp") else "<u4")
-        # Arrow's pool keeps freed pages, which the system's allocator hands back and faults in.
-        self._buffer = pa.allocate_buffer(count * self._dtype.itemsize)
-        self._values = np.frombuffer(self._buffer, self._dtype)
+        self._values = recycling.empty(count, self._dtype)
         self._present: Array | None = None
         self._strings: list[pa.Array] = []
         self.dictionary: Array | None = None
@@ -158,7 +157,7 @@ class _Values:
             target[present] = values
 
     def finish(self) -> pa.Array:
-        kind, data = TYPES[self._type], self._buffer
+        kind, data = TYPES[self._type], pa.py_buffer(self._values)
         if self._type == "bool":
             data = _bitmap(self._values)
         elif self._type == "string":
