@@ -98,25 +98,8 @@ class Location:
         expected: int | None = None,
     ) -> bytes:
         """Up to `size` bytes, in one request. A reply that `check` rejects is asked for again."""
-        tally = counters or Counters()
-
-        def attempt(timeout: float) -> bytes:
-            tally.requests += 1
-            if self.is_local:
-                data = local.read_range(self._path(name), offset, size)
-            else:
-                data = self._fetch(name, offset, size, timeout)
-            tally.bytes += len(data)
-            if len(data) > size and self.address.is_http:  # the server ignores ranges
-                data = data[offset : offset + size]
-            try:
-                if check:
-                    check(data)
-            except ChecksumError as error:
-                raise ChecksumError(str(error), checksum(data)) from None
-            return data
-
-        return self._run("read", name, attempt, expected or size, tally)
+        fetch = partial(self._fetch, name, offset, size)
+        return self._read(name, fetch, check, counters or Counters(), expected or size)
 
     def read_whole(
         self, name: str, limit: int = _LARGEST_FILE, check: Callable[[bytes], object] | None = None
@@ -125,7 +108,10 @@ class Location:
         return self.read(name, 0, limit, check, expected=_USUAL_SMALL_FILE)
 
     def read_extent(self, name: str, extent: Extent, counters: Counters | None = None) -> bytes:
-        return self.read(name, extent.offset, extent.size, extent.check, counters)
+        """A range with a known checksum. Blocks come this way, so it spares CPU time on S3."""
+        way = self._fetch_from_s3 if self.address.is_s3 else self._fetch
+        fetch = partial(way, name, extent.offset, extent.size)
+        return self._read(name, fetch, extent.check, counters or Counters(), extent.size)
 
     def map_extent(self, name: str, extent: Extent, counters: Counters) -> pa.Buffer:
         """`read_extent` for a local file, without a copy: processes share its pages."""
@@ -195,14 +181,55 @@ class Location:
             return {}
         return {own: _entry(item) for own, item in found if own or item["type"] != "directory"}
 
-    def _fetch(self, name: str, offset: int, size: int, timeout: float) -> bytes:
+    def _read(
+        self,
+        name: str,
+        fetch: Callable[[Counters, float], bytes],
+        check: Callable[[bytes], object] | None,
+        counters: Counters,
+        size: int,
+    ) -> bytes:
+        def attempt(timeout: float) -> bytes:
+            counters.requests += 1
+            data = fetch(counters, timeout)
+            counters.bytes += len(data)
+            try:
+                if check:
+                    check(data)
+            except ChecksumError as error:
+                raise ChecksumError(str(error), checksum(data)) from None
+            return data
+
+        return self._run("read", name, attempt, size, counters)
+
+    def _fetch(
+        self, name: str, offset: int, size: int, counters: Counters, timeout: float
+    ) -> bytes:
+        if self.is_local:
+            return local.read_range(self._path(name), offset, size)
         span = {"start": offset, "end": offset + size}
         try:
-            return cast(bytes, self._call("cat_file", timeout, self._path(name), **span))
+            data = cast(bytes, self._call("cat_file", timeout, self._path(name), **span))
         except Exception as error:
             if status_of(error)[0] == 416:  # the file ends before `offset`
                 return b""
             raise
+        if len(data) > size and self.address.is_http:  # the server ignores ranges
+            whole, data = data, data[offset : offset + size]
+            counters.bytes += len(whole) - len(data)
+        return data
+
+    def _fetch_from_s3(
+        self, name: str, offset: int, size: int, counters: Counters, timeout: float
+    ) -> bytes:
+        from trajfeed.shards.storage.s3_ranges import RangeReader  # urllib3 is slow to import
+
+        with self._renewing(fs := self._filesystem(own_retries=True)):
+            ranges = RangeReader.of(fs, partial(filesystems.call, fs, "connect", timeout))
+        if (data := ranges.read(path := self._path(name), offset, size, timeout, counters)) is None:
+            data = self._fetch(name, offset, size, counters, timeout)
+            ranges.note_success(path)
+        return data
 
     def _path(self, name: str) -> str:
         full = self.address.full(name)

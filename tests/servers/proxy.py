@@ -19,10 +19,12 @@ class Proxy(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, upstream, delay=0.0):
+    def __init__(self, upstream, delay=0.0, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.delay = upstream.removeprefix("http://"), delay
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.fault = lambda method, path: None
         self.revoked = []  # access keys that are denied
         self.anonymous = []  # access keys whose requests are passed on unsigned
