@@ -125,8 +125,8 @@ def test_a_second_build_sees_files_that_are_new_or_replaced(s3, tmp_path):
 
 
 def test_a_slow_upload_finishes_past_the_deadline(s3, proxy):
-    proxy.upload_rate = 200_000
-    patience = Retry(deadline=0, timeout=1)
+    proxy.upload_rate = 100_000
+    patience = Retry(deadline=0, timeout=3)
     table = walks(1, lengths=[25_000])
     write(table, s3.url, storage_options=s3.through(proxy.endpoint), retry=patience)
     assert rows(s3.url, storage_options=s3.options) == table.to_pylist()
