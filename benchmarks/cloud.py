@@ -1,15 +1,20 @@
 """Streaming from a real S3 server: `python -m benchmarks.cloud`, with `minio` on PATH.
 
-Speed against local disk with 30 ms added to each request, bytes fetched, and peak memory.
+Speed with 30 ms added to each request, against local disk and against the released commit; bytes
+fetched; and peak memory.
 """
 
 import contextlib
+import json
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,24 +22,31 @@ from typing import Any
 from benchmarks import measure
 from benchmarks.apart import in_own_process, peak_memory
 from benchmarks.measure import Figures
-from benchmarks.trips import trip_count, trips_dataset, trips_tokenizer
+from benchmarks.peers.environments import ROOT, python_for
+from benchmarks.trips import tokenizer_file, trip_count, trips_dataset, trips_tokenizer
 from tests.servers.proxy import Proxy
 from tests.servers.s3 import Bucket, new_bucket, s3_server
 from trajfeed.shards import describe, open_dataset
 from trajfeed.stream import StreamLoader, T2VecCollate, TrajectoryStream
 
+Timer = Callable[[Any, Any], float]
+
 DELAY = 0.03
 _TWO_WINDOWS = 2 * 4_000_000 * 17  # bytes: lon and lat, and a little for the offsets
 
 
-def run(scale: float, passes: int, work: Path) -> Figures:
+def run(scale: float, passes: int, work: Path, *, release: bool = True) -> Figures:
     count = trip_count(scale)
     folders = {"job": trips_dataset(work, count), "tenfold": trips_dataset(work, 10 * count)}
     folders["large-blocks"] = trips_dataset(work, 10 * count, block_points=1_000_000)
     collate = T2VecCollate(trips_tokenizer(work, count))
+    pythons = {"s3": sys.executable} | ({"release": python_for("release", work)} if release else {})
     with _served(folders) as (bucket, slow):
         urls = {name: f"{bucket.url}/{name}" for name in folders}
-        speeds = {n: _speed(folders[n], urls[n], slow, collate, passes) for n in folders}
+        with measure.pinned(1), contextlib.ExitStack() as stack:
+            grid = tokenizer_file(work, count)
+            timers = {name: stack.enter_context(_timer(pythons[name], grid)) for name in pythons}
+            speeds = {n: _speed(timers, folders[n], urls[n], slow, passes) for n in folders}
         peaks = [
             in_own_process(_peak, urls[n], bucket.options, collate) for n in ("job", "tenfold")
         ]
@@ -96,19 +108,24 @@ def _epoch(loader: StreamLoader) -> int:
     return sum(len(batch.index) for batch in loader)
 
 
-def _speed(folder: Path, url: str, slow: Any, collate: T2VecCollate, passes: int) -> Figures:
-    def rate(url: Any, options: Any) -> float:
-        with _cold(url, options) as dataset:
-            return measure.rate(lambda: _epoch(_loader(dataset, collate)))
+@contextlib.contextmanager
+def _timer(python: Path | str, tokenizer: Path) -> Iterator[Timer]:
+    command = [python, "-m", "benchmarks.cloud_epochs", tokenizer]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
 
-    with measure.pinned(1):
-        ways = {"disk": lambda: rate(folder, None), "s3": lambda: rate(url, slow)}
-        disk, s3 = measure.interleave(ways, passes).values()
-    return {
-        "disk": measure.summary(disk),
-        "s3": measure.summary(s3),
-        "ratio": measure.ratio(s3, disk),
-    }
+        def rate(url: Path | str, options: Any) -> float:
+            print(json.dumps([str(url), options]), file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield rate
+
+
+def _speed(timers: dict[str, Timer], folder: Path, url: str, slow: Any, passes: int) -> Figures:
+    ways = {name: partial(timer, url, slow) for name, timer in timers.items()}
+    rates = measure.interleave(ways | {"disk": partial(timers["s3"], folder, None)}, passes)
+    ratios = {f"over_{n}": measure.ratio(rates["s3"], rates[n]) for n in rates if n != "s3"}
+    return {name: measure.summary(rates[name]) for name in rates} | ratios
 
 
 def _bytes(url: str, bucket: Bucket, collate: T2VecCollate) -> list[Figures]:

@@ -39,11 +39,18 @@ def trips_tokenizer(work: Path, count: int) -> "GridTokenizer":
     """The 100-unit grid over the Porto box, with every cell that those trips visit."""
     from trajfeed.stream import GridTokenizer  # imports torch, which building does not need
 
+    return GridTokenizer.load(str(tokenizer_file(work, count)))
+
+
+def tokenizer_file(work: Path, count: int) -> Path:
+    """Where that grid is saved."""
+    from trajfeed.stream import GridTokenizer
+
     def make(path: Path) -> None:
         trips = trajfeed.shards.open_dataset(str(trips_dataset(work, count)))
         GridTokenizer.build(trips, bbox=PORTO_BOX, cell_size=100).save(str(path))
 
-    return GridTokenizer.load(str(made_once(work / "data" / f"grid-{count}.json", make)))
+    return made_once(work / "data" / f"grid-{count}.json", make)
 
 
 def made_once(path: Path, make: Callable[[Path], object]) -> Path:

@@ -10,7 +10,7 @@ def test_the_plans_benchmark_runs(tmp_path):
 
 
 def test_the_cloud_benchmark_runs(tmp_path):
-    figures = cloud.run(0.003, 1, tmp_path)
+    figures = cloud.run(0.003, 1, tmp_path, release=False)
     assert figures["second_epoch_bytes"] == 0
     assert all(0.9 < run["over_size"] <= run["bound"] for run in figures["bytes"])
 
