@@ -1,6 +1,6 @@
 """Random columns as our Parquet writer stores them, and a fuzzer for the decoder of their pages.
 
-A long run, in which numba checks every index:
+A long run, in which numba checks every index, takes the number of chunks and perhaps a seed:
 
     export NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(mktemp -d)
     python -m tests.shards.formats.pages 1000000
@@ -9,6 +9,7 @@ A long run, in which numba checks every index:
 import dataclasses
 import itertools
 import json
+import random
 import sys
 import tempfile
 from collections import Counter
@@ -119,8 +120,11 @@ class LeftToPyarrowError(Exception):
 
 
 def by_us(block, column):
-    with mock.patch.object(parquet, "_read", _refuse):
+    read, parquet._read = parquet._read, _refuse  # mock.patch would take as long as the decoding
+    try:
         return parquet.ParquetFormat().decode(block, [column]).column(0).chunk(0)
+    finally:
+        parquet._read = read
 
 
 def _refuse(*_):
@@ -131,33 +135,38 @@ def by_pyarrow(block, column):
     return parquet.ParquetFormat().decode_foreign(block, [column.name]).column(0)
 
 
-def mutated(rng, data):
+def mutated(draws, data):
     data = bytearray(data)
-    for _ in range(rng.choice([1, 1, 1, 2, 5])):
-        at = int(rng.integers(min(len(data), 48) if rng.random() < 0.3 else len(data)))
-        size, way = int(rng.integers(1, 9)), rng.integers(5)
+    for _ in range(draws.choice([1, 1, 1, 2, 5])):
+        at = draws.randrange(min(len(data), 48) if draws.random() < 0.3 else len(data))
+        span, way = min(draws.randint(1, 8), len(data) - at), draws.randrange(6)
         if way < 2:
-            data[at] ^= 1 << rng.integers(8)
+            data[at] ^= 1 << draws.randrange(8)
         elif way == 2:
-            data[at] = rng.integers(256)
+            data[at] = draws.randrange(256)
         else:
-            span = len(data[at : at + size])
-            data[at : at + size] = rng.bytes(span) if way == 3 else b"\xff\0"[size % 2 :][:1] * span
+            data[at : at + span] = (draws.randbytes(span), b"\xff" * span, bytes(span))[way - 3]
     return bytes(data)
+
+
+def damaged_chunks(count, seed):
+    """Chunks that each differ from a clean one, with their column and its clean values."""
+    rng, draws = np.random.default_rng(seed), random.Random(seed)
+    for start, column in zip(range(0, count, 100), itertools.cycle(COLUMNS)):
+        rows = int(rng.integers(1, 40) * rng.choice([1, 4]))
+        values = random_column(rng, column, rows, rng.choice(NULLS))
+        plain = {"compression": "none"} if rng.random() < 0.8 else {}  # reaches the kernels
+        block, right = stored(column, values, **small_pages(rng), **plain), exactly(values, column)
+        clean = block.data.to_pybytes()
+        tries = (mutated(draws, clean) for _ in itertools.count())
+        for data in itertools.islice(filter(clean.__ne__, tries), min(100, count - start)):
+            yield dataclasses.replace(block, data=pa.py_buffer(data)), column, right
 
 
 def fuzz(count, seed=0):
     """Decodes `count` damaged chunks with no checksum. Values that change do so in pyarrow too."""
-    rng, outcomes = np.random.default_rng(seed), Counter()
-    for number in range(count):
-        if number % 100 == 0:
-            column = COLUMNS[number // 100 % len(COLUMNS)]
-            values = random_column(
-                rng, column, int(rng.integers(1, 40) * rng.choice([1, 4])), rng.choice(NULLS)
-            )
-            plain = {"compression": "none"} if rng.random() < 0.8 else {}  # reaches the kernels
-            clean = stored(column, values, **small_pages(rng), **plain)
-        block = dataclasses.replace(clean, data=pa.py_buffer(mutated(rng, clean.data)))
+    outcomes = Counter()
+    for number, (block, column, right) in enumerate(damaged_chunks(count, seed)):
         try:
             with naming_damage("the block"):
                 try:
@@ -169,10 +178,10 @@ def fuzz(count, seed=0):
         except LeftToPyarrowError:
             outcomes["left to pyarrow"] += 1
         else:
-            if exactly(ours, column) == exactly(values, column):
+            if (found := exactly(ours, column)) == right:
                 outcomes["unharmed"] += 1
                 continue
-            assert exactly(ours, column) == exactly(by_pyarrow(block, column), column), number
+            assert found == exactly(by_pyarrow(block, column), column), number
             outcomes["equal to pyarrow"] += 1
     return outcomes
 
