@@ -68,11 +68,13 @@ def index(
     Returns:
         The number of the version that was published.
 
-    >>> import pyarrow as pa, pyarrow.parquet as pq
-    >>> from trajfeed.shards import index
-    >>> pq.write_table(pa.table({"lon": [[-8.61, -8.62]], "lat": [[41.14, 41.15]]}), "a.parquet")
-    >>> index("a.parquet", "indexed")
-    1
+    Example:
+        >>> import pyarrow as pa, pyarrow.parquet as pq
+        >>> from trajfeed.shards import index
+        >>> trips = pa.table({"lon": [[-8.61, -8.62]], "lat": [[41.14, 41.15]]})
+        >>> pq.write_table(trips, "a.parquet")
+        >>> index("a.parquet", "indexed")
+        1
     """
     from trajfeed.shards.sources.listing import list_files  # every parser: slow to import
 

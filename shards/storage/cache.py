@@ -205,12 +205,32 @@ def default_parent() -> str:
 
 
 def cache_usage(cache_dir: Url | None = None) -> CacheUsage:
-    """Where this user's cache is, and what it holds."""
+    """Where this user's cache on this machine is, and what it holds.
+
+    Args:
+        cache_dir: As given to `open_dataset`. By default, the temporary folder.
+
+    Example:
+        >>> from trajfeed.shards import cache_usage
+        >>> usage = cache_usage("scratch")
+        >>> usage.entries, usage.bytes
+        (0, 0)
+    """
     return Cache(cache_dir).usage()
 
 
 def clear_cache(cache_dir: Url | None = None) -> CacheUsage:
-    """Empty this user's cache and return what it held. It is safe while jobs are running."""
+    """Empty this user's cache and return what it held. It is safe while jobs are running.
+
+    Args:
+        cache_dir: As given to `open_dataset`. By default, the temporary folder.
+
+    Example:
+        >>> from trajfeed.shards import cache_usage, clear_cache
+        >>> held = clear_cache("scratch")
+        >>> cache_usage("scratch").entries
+        0
+    """
     return Cache(cache_dir).clear()
 
 

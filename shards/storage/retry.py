@@ -46,9 +46,10 @@ class Retry:
         deadline: Seconds from a request's first failure until it is given up.
         timeout: Seconds that an attempt may take, beyond the time for its bytes.
 
-    >>> from trajfeed.shards import Retry
-    >>> Retry(deadline=600)  # for the `retry=` of open_dataset, build, write and index
-    Retry(deadline=600, timeout=5.0)
+    Example:
+        >>> from trajfeed.shards import Retry
+        >>> Retry(deadline=600)  # for the `retry=` of open_dataset, build, write and index
+        Retry(deadline=600, timeout=5.0)
     """
 
     deadline: float = 120.0

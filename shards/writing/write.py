@@ -58,11 +58,12 @@ def write(
     Returns:
         The number of the version that was published.
 
-    >>> from trajfeed.shards import Trajectory, open_dataset, write
-    >>> write([Trajectory([[-8.61, 41.14], [-8.62, 41.15]], "taxi 7")], "trips")
-    1
-    >>> open_dataset("trips")[0]
-    Trajectory(2 points, entity_id='taxi 7')
+    Example:
+        >>> from trajfeed.shards import Trajectory, open_dataset, write
+        >>> write([Trajectory([[-8.61, 41.14], [-8.62, 41.15]], "taxi 7")], "trips")
+        1
+        >>> open_dataset("trips")[0]
+        Trajectory(2 points, entity_id='taxi 7')
     """
     settings = WriteSettings(
         format, shuffle, seed, append, overwrite, block_points, shard_points, memory_limit
