@@ -2,19 +2,12 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from benchmarks.measure import WORK
 
-BENCHMARKS = (
-    "t2vec",
-    "tuler",
-    "transforms",
-    "loading",
-    "planning",
-    "cloud",
-    "training",
-    "building",
-)
+FILES = sorted(Path(__file__).parent.glob("[!_]*.py"))
+BENCHMARKS = [file.stem for file in FILES if "command(run" in file.read_text()]
 
 
 def main() -> None:

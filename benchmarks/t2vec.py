@@ -5,7 +5,6 @@ tokenize source and target, and pad. The composed job does that work with public
 user's own pipeline would. The first run installs the peers, which takes a few minutes.
 """
 
-import inspect
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,22 +18,26 @@ from benchmarks.peers.vectorised import Grid
 from benchmarks.trips import made_once, trip_count
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.synthetic import PORTO_BOX, taxi_lengths, taxi_trips
-from trajfeed.stream import StreamLoader
 
 TRAJFEED = Contender("trajfeed", "trajfeed_t2vec", variant="parquet")
-OURS = [TRAJFEED, Contender("trajfeed, Arrow shards", "trajfeed_t2vec", variant="arrow")]
 RELEASE = replace(TRAJFEED, name="trajfeed 0.1.0", peer="release")
+ARROW = replace(TRAJFEED, name="trajfeed, Arrow shards", variant="arrow")
 ON_OLD_SHARDS = replace(TRAJFEED, name="trajfeed, shards written by 0.1.0", reads="release")
 YARDSTICKS = [
     Contender("Read limit", "read_limit"),
     Contender("NumPy baseline", "numpy_t2vec", shuffles=False),
 ]
-TRAJDL = Contender("TrajDL", "trajdl_t2vec", "trajdl", share=0.05)
+DATASETS = Contender("Hugging Face datasets", "datasets_t2vec", "datasets")
+LANCEDB = Contender("LanceDB", "lancedb_t2vec", "lancedb")
+LANCEDB_ROWS = replace(LANCEDB, name="LanceDB, shuffling every row", variant="rows")
+TRAJDL = Contender("TrajDL", "trajdl_t2vec", "trajdl", share=0.02)
 PEERS = [
-    Contender("Hugging Face datasets", "datasets_t2vec", "datasets"),
-    Contender("LitData", "litdata_t2vec", "litdata"),
-    Contender("MosaicML Streaming", "streaming_t2vec", "streaming", share=0.25),
-    Contender("WebDataset", "webdataset_t2vec", "webdataset", share=0.25),
+    DATASETS,
+    LANCEDB,
+    Contender("LitData", "litdata_t2vec", "litdata", share=0.5),
+    Contender("Zephon", "zephon_t2vec", "zephon", share=0.2048),  # whole shards
+    Contender("MosaicML Streaming", "streaming_t2vec", "streaming", share=0.2),
+    Contender("WebDataset", "webdataset_t2vec", "webdataset", share=0.1),
     TRAJDL,
 ]
 TITLES = {
@@ -48,19 +51,20 @@ TITLES = {
 def run(
     scale: float, passes: int, work: Path, *, peers: bool = True, quick: bool = False
 ) -> Figures:
+    """Without `peers` nothing is installed, the release included."""
     job = replace(make_job(trip_count(scale), work), seconds=min(scale, 0.5 if quick else 1))
     composed = replace(job, composed=True)
-    release = [RELEASE] if peers else []
+    pair = [TRAJFEED, RELEASE] if peers else [TRAJFEED]
     rivals = PEERS if peers and not quick else []
-    ours = [TRAJFEED] if quick else OURS + YARDSTICKS
-    on_old_shards = [ON_OLD_SHARDS] if peers and not quick else []
     composers = [rival for rival in rivals if rival != TRAJDL]  # it has only t2vec's own steps
+    others = [*rivals, LANCEDB_ROWS, ON_OLD_SHARDS] if rivals else []
+    others += [] if quick else [ARROW, *YARDSTICKS]
     figures = {
         "machine": measure.machine(),
         "passes": passes,
-        "one_core": contest(job, ours + release + on_old_shards + rivals, 1, passes),
-        "composed": contest(composed, [TRAJFEED, *release, *composers], 1, passes),
-        "composed_32": contest(replace(composed, batch_size=32), [TRAJFEED, *release], 1, passes),
+        "one_core": contest(job, pair + others, 1, passes),
+        "composed": contest(composed, pair + composers, 1, passes),
+        "composed_32": contest(replace(composed, batch_size=32), pair, 1, passes),
     }
     if measure.usable_cores() >= 2:
         ways = [
@@ -68,16 +72,16 @@ def run(
             replace(TRAJFEED, name="trajfeed, one core", cores=1),
             replace(TRAJFEED, name="trajfeed, defaults"),
         ]
-        if "num_threads" not in inspect.signature(StreamLoader).parameters:
-            ways = ways[:0:-1]
         if rivals:
-            ways += [replace(TRAJFEED, name="trajfeed, two workers", workers=2), RELEASE]
+            ways += [RELEASE, replace(TRAJFEED, name="trajfeed, two workers", workers=2)]
+            # Workers can cost a fast peer more than they give.
+            ways += [replace(fast, name=f"{fast.name}, no workers") for fast in (DATASETS, LANCEDB)]
             ways += [replace(rival, workers=2) for rival in rivals]
         figures["two_cores"] = contest(job, ways, 2, passes)
-    if quick:
-        return figures
-    starters = [each for each in [TRAJFEED, *release] if "rate" in figures["one_core"][each.name]]
-    return figures | {"start": fresh_starts(job, starters, passes)}
+    if not quick:
+        starters = [each for each in pair if "rate" in figures["one_core"][each.name]]
+        figures["start"] = fresh_starts(job, starters, passes)
+    return figures
 
 
 def make_job(count: int, work: Path) -> Job:

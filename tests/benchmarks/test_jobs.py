@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import chart, measure, t2vec, tuler
+from benchmarks.__main__ import BENCHMARKS
 from benchmarks.peers import contest, environments
 from benchmarks.peers.contract import PAD, fingerprints
 
@@ -25,7 +26,7 @@ def figures(work):
 
 def test_the_t2vec_job_gives_figures_for_our_side(figures):
     rows = figures["one_core"]
-    assert list(rows) == [contender.name for contender in t2vec.OURS + t2vec.YARDSTICKS]
+    assert list(rows) == ["trajfeed", "trajfeed, Arrow shards", "Read limit", "NumPy baseline"]
     assert all(row["rows"] == 2_000 and row["rate"]["median"] > 0 for row in rows.values())
     assert rows["trajfeed"]["padding"] < rows["NumPy baseline"]["padding"]
     assert ("trajfeed, one core" in t2vec.show(figures)) == (measure.usable_cores() > 1)
@@ -34,6 +35,30 @@ def test_the_t2vec_job_gives_figures_for_our_side(figures):
 def test_the_peers_function_perturbs_as_much_as_ours(figures):
     ours, theirs = (figures["one_core"][name] for name in ("trajfeed", "NumPy baseline"))
     assert theirs["src_tokens_per_row"] == pytest.approx(ours["src_tokens_per_row"], rel=0.06)
+
+
+def test_the_composed_job_perturbs_as_much_as_the_fused_one(figures):
+    fused = figures["one_core"]["trajfeed"]["src_tokens_per_row"]
+    for job in ("composed", "composed_32"):
+        assert figures[job]["trajfeed"]["src_tokens_per_row"] == pytest.approx(fused, rel=0.06)
+
+
+def test_the_peers_function_does_the_composed_job(figures, work):
+    job = dataclasses.replace(t2vec.make_job(2_000, work), composed=True)
+    theirs = contest.contest(job, [BASELINE], 1, 1)["NumPy baseline"]  # this checks the cells
+    ours = figures["composed"]["trajfeed"]
+    assert theirs["src_tokens_per_row"] == pytest.approx(ours["src_tokens_per_row"], rel=0.06)
+
+
+def test_a_fresh_start_gives_a_time_and_a_peak_memory(figures):
+    start = {name: figure["median"] for name, figure in figures["start"]["trajfeed"].items()}
+    assert 0 < start["seconds_after_imports"] < start["seconds"]
+    assert 0 < start["megabytes_after_imports"] < start["megabytes"]
+
+
+def test_running_everything_finds_the_benchmarks_and_not_their_parts():
+    assert {"t2vec", "tuler", "cloud", "building", "mixtures", "views"} <= set(BENCHMARKS)
+    assert not {"chart", "measure", "trips"} & set(BENCHMARKS)
 
 
 def test_the_tuler_job_gives_figures_for_our_side(work):
@@ -80,7 +105,10 @@ def test_passes_take_the_contenders_in_turn_after_a_warm_up():
 def test_the_chart_shows_trajfeed_and_the_measured_peers(figures, tmp_path):
     rate = {"median": 12_345, "min": 12_000, "max": 13_000}
     peers = {"Some": {"peer": "some", "version": "1.0", "rate": rate}, "No": {"not_installed": ""}}
-    chart.draw({**figures, "one_core": figures["one_core"] | peers}, tmp_path / "speed.svg")
+    peers["Released"] = {"peer": "release", "version": "0.1.0", "rate": rate}
+    jobs = {job: figures[job] | peers for job in ("one_core", "composed")}
+    chart.draw(figures | jobs, tmp_path / "speed.svg")
     picture = (tmp_path / "speed.svg").read_text()
     assert all(text in picture for text in ("<!-- trajfeed -->", "Some 1.0", "12,300"))
     assert "Read limit" not in picture
+    assert "Released" not in picture
