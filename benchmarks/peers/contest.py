@@ -93,14 +93,14 @@ def contest(job: Job, contenders: Sequence[Contender], cores: int, passes: int) 
 
 
 def fresh_starts(job: Job, contenders: Sequence[Contender], passes: int) -> Figures:
-    """Seconds to the first batch and peak megabytes, in a new process on one core each pass.
+    """Seconds to the first batch and peak megabytes, in a new process on two cores each pass.
 
     The contenders have stored their data in an earlier contest. `ratio` is the first one's figure
     over this one's.
     """
 
     def start(contender: Contender) -> dict[str, float]:
-        with contextlib.closing(entrant := _Entrant(contender, job, 1)):
+        with contextlib.closing(entrant := _Entrant(contender, job, 2)):
             reply = entrant.ask("start")
         if reply["rows"] != entrant.task.count:
             raise ContestError(f"{contender.name} did not deliver {entrant.task.count} rows.")
