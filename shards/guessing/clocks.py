@@ -131,6 +131,11 @@ def doubt_about_unit(sample: Rows, roles: Roles, clock: Clock) -> str | None:
     """Why a column of numbers, which would fall in the 1970s, may be no count of its unit."""
     names = roles.all_of("time")
     values = _columns(sample, roles, names)[0]
+    if len(names) == 1 and values.type == pa.timestamp("ns") and _is_unix(values.cast(pa.int64())):
+        return (
+            f"Column {names[0]!r} has times in the first hour of 1970, as pandas.to_datetime makes "
+            "of Unix times without their unit. Give it that, or build from the numbers."
+        )
     if len(names) > 1 or pa.types.is_temporal(values.type) or clock.format not in (None, "ms"):
         return None
     text = _present(values)[:10_000]
@@ -176,6 +181,11 @@ def unread_parts(sample: Rows, roles: Roles, clock: Clock, *, has_zone: bool) ->
         elif is_fraction and 0 < shifts.max(initial=0) < SECOND and not (plain % SECOND).any():
             notes.append(f"{name!r} seems to be a part of the time. If so, pass {advice}.")
     return notes
+
+
+def _is_unix(numbers: pa.Array) -> bool:
+    """Whether all are seconds or milliseconds of the years 2004 to 2030."""
+    return bool(len(text := _present(numbers)) and matches(text, r"1[1-8]\d{8}(\d{3})?").all())
 
 
 def _is_unreadable(text: pa.Array, clock: Clock) -> bool:

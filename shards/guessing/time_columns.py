@@ -20,6 +20,7 @@ from trajfeed.shards.sources.values.numbers import (
     without_blanks,
 )
 from trajfeed.shards.sources.values.time_parts import (
+    DAY_0,
     DAY_OF_MONTH,
     DAY_OF_YEAR,
     HOUR,
@@ -63,7 +64,7 @@ def choose_time(sample: Rows, free: list[str], by_point: bool, notes: list[str])
             named.append(name)
     others = [name for name in free if stem_of(name) not in KNOWN and name[-2:].lower() != "id"]
     dates = [name for name in named or stamps if is_date(name)]
-    clocks = [name for name in free if mostly(name, _CLOCK)]
+    clocks = [name for name in free if mostly(name, f"({DAY_0})?{_CLOCK}")]
     rest = [name for name in named or stamps if name not in dates + clocks]
     if len(dates) == len(clocks) == 1 and not rest:
         return dates[0], clocks[0], *[name for name in free if mostly(name, "[AaPp][Mm]")][:1]

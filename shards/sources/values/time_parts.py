@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers
 from trajfeed.shards.model.time_units import UNITS
 from trajfeed.shards.sources.rows import quote
-from trajfeed.shards.sources.values.numbers import Faults, parse_numbers, to_text, without_blanks
+from trajfeed.shards.sources.values.numbers import (
+    Faults,
+    matches,
+    parse_numbers,
+    to_text,
+    without_blanks,
+)
 from trajfeed.shards.sources.values.times import (
     MONTHS,
     Clock,
@@ -30,13 +36,23 @@ HOUR, CLOCK = "hour", "clock"  # a time of day as a number, and as text that fol
 DIGITS = "hhmm", "hhmmss"
 # Any other part is one of `UNITS`, and is added.
 
+DAY_0 = "(1899-12-3[01]|1900-01-01)[T ]"
+"""The date that spreadsheets and strptime give to a time of day."""
+
 
 def joined_text(columns: Sequence[pa.Array]) -> pa.Array:
     if len(columns) == 1:
         return columns[0]
     if pa.types.is_timestamp(columns[0].type):  # pandas keeps a date as its midnight
         columns = [columns[0].cast(pa.date32()), *columns[1:]]
-    return pc.binary_join_element_wise(*map(to_text, columns), " ")
+    first, *others = map(to_text, columns)
+    return pc.binary_join_element_wise(first, *map(_without_day_0, others), " ")
+
+
+def _without_day_0(text: pa.Array) -> pa.Array:
+    if not matches(text.drop_null()[:1], DAY_0 + ".*").any():
+        return text
+    return pc.replace_substring_regex(text, f"^{DAY_0}", "")
 
 
 def parse_parts(columns: Sequence[pa.Array], clock: Clock) -> tuple[Ints, Ints | None, Faults]:

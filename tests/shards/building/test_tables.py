@@ -15,6 +15,9 @@ FRAMES = {
     "an index without a name": PLACES.set_index(pd.DatetimeIndex(TIMES)),
     "periods": PLACES.assign(time=TIMES.dt.to_period("s")),
     "a date and a time of day": PLACES.assign(date=TIMES.dt.normalize(), time=TIMES.dt.time),
+    "a date and a time in 1900": PLACES.assign(
+        date=TIMES.dt.date, time=pd.to_datetime(TIMES.dt.strftime("%T"), format="%H:%M:%S")
+    ),
     "durations": PLACES.assign(time=TIMES - pd.Timestamp(0)),
 }
 
@@ -29,6 +32,13 @@ def test_short_durations_keep_their_unit_and_are_stored_in_seconds(tmp_path):
     elapsed = TIMES - TIMES.min()
     (row,) = build_from(tmp_path, PLACES.assign(time=elapsed, wait=elapsed), keep="wait").rows
     assert [time.timestamp() for time in row["time"]] == row["wait"] == [0, 10]
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_unix_times_that_pandas_took_for_nanoseconds_are_stopped(tmp_path, scale):
+    times = pd.to_datetime(np.array([1_600_000_000, 1_600_000_010]) * scale, unit="ns")
+    with pytest.raises(UsageError, match="without their unit"):
+        build_from(tmp_path, PLACES.assign(time=times))
 
 
 def test_arrays_of_pairs_may_begin_with_a_gap(tmp_path):
