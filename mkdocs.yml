@@ -101,8 +101,8 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             extensions: [docs/site/docstrings.py]
+            group_by_category: false
             line_length: 80
-            members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

@@ -3,6 +3,7 @@
 import html
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -88,12 +89,13 @@ def _entry(path: str, thing: Any) -> str:
     base = next((kind for kind in thing.__mro__[1:] if kind in paths), None)
     owners = [kind for kind in thing.__mro__ if kind.__module__.startswith("trajfeed")]
     members = {
-        name: None
+        name: (isinstance(member, property), not isinstance(member, classmethod))
         for owner in owners[: owners.index(base) if base else None]
         for name, member in vars(owner).items()
         if not name.startswith("_") and _is_shown(member, overrides=hasattr(base, name))
     }
-    options = f"    options:\n      inherited_members: true\n      members: {list(members)}\n"
+    order = sorted(members, key=members.__getitem__)  # what makes one, methods, then properties
+    options = f"    options:\n      inherited_members: true\n      members: {order}\n"
     return f"\n::: {path}\n{options}" + (f"\nIt is a {_link(paths[base])}.\n" if base else "")
 
 
@@ -109,13 +111,20 @@ def _command() -> Iterator[str]:
     yield "The exit status is 0, or 1 for bad data or storage, or 2 for bad usage.\n"
     for name, command in typer.main.get_command(app).commands.items():
         context = command.context_class(command)
-        usage = " ".join(command.collect_usage_pieces(context)).replace("{", "").replace("}", "")
-        yield f"## trajfeed {name}\n\n```text\ntrajfeed {name} {usage}\n```\n"
+        arguments = (p.human_readable_name for p in command.params if p.param_type_name != "option")
+        usage = " ".join(["trajfeed", name, *arguments, "[FLAGS]"])
+        yield f"## trajfeed {name}\n\n```text\n{usage}\n```\n"
         yield f"{html.escape(inspect.cleandoc(command.help), quote=False)}\n"
         yield "| Argument or flag | Meaning |\n|---|---|"
         for flag, meaning in filter(None, (p.get_help_record(context) for p in command.params)):
+            flag = re.sub(r" <(.*)>", _value_of if flag.startswith("-") else "", flag)
             yield f"| `{flag}` | {_as_text(meaning)} |"
         yield ""
+
+
+def _value_of(kind: re.Match[str]) -> str:
+    """Typer shows a flag's value as its type, as in `<int range>`."""
+    return " N" if kind[1].startswith(("int", "float")) else " TEXT"
 
 
 def _as_text(text: str) -> str:
