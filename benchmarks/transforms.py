@@ -1,7 +1,8 @@
 """What each transform and collate costs, in nanoseconds a stored point.
 
 Batches are 256 taxi trips or check-in sequences of similar length, as a stream makes them, in
-memory and on one core. The time is CPU time and includes the Python around the kernels.
+memory and on one core. The time is CPU time and includes the Python around the kernels. A step
+that only chooses points copies no column: whichever later step reads one pays for that.
 """
 
 import pickle
@@ -63,11 +64,14 @@ def _on_trips(trips: Dataset, grid: s.GridTokenizer) -> Steps:
         "Resample(points=50)": s.Resample(points=50),
         "Resample(interval=20)": s.Resample(interval=20),
         "Resample(aligned)": s.Resample(interval=20, align=True),
-        "Relative(rotate)": s.transforms.Relative(-1, rotate=True),
+        "Relative(rotate)": s.Relative(-1, rotate=True),
         "OneOf(Downsample, Crop)": s.OneOf(views),
         "Reseed": s.Reseed(0),
         "Tokenize(grid)": s.Tokenize(grid),
         "Tokenize(world grid)": s.Tokenize(world),
+        "Tokenize(H3)": s.Tokenize(s.H3Tokenizer.build(trips, resolution=9)),
+        "Tokenize(geohash)": s.Tokenize(s.GeohashTokenizer.build(trips, precision=7)),
+        "Tokenize(quadtree)": s.Tokenize(s.QuadtreeTokenizer.build(trips)),
         "Mask(.15)": s.Mask(0.15),
         "Mask(.15, span=3, exact)": s.Mask(0.15, span=3, exact=True),
         "Deltas": s.Deltas(),
