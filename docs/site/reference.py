@@ -111,7 +111,7 @@ def _command() -> Iterator[str]:
     yield "The exit status is 0, or 1 for bad data or storage, or 2 for bad usage.\n"
     for name, command in typer.main.get_command(app).commands.items():
         context = command.context_class(command)
-        arguments = (p.human_readable_name for p in command.params if p.param_type_name != "option")
+        arguments = (p.metavar or p.name for p in command.params if p.param_type_name != "option")
         usage = " ".join(["trajfeed", name, *arguments, "[FLAGS]"])
         yield f"## trajfeed {name}\n\n```text\n{usage}\n```\n"
         yield f"{html.escape(inspect.cleandoc(command.help), quote=False)}\n"
