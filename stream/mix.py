@@ -128,6 +128,8 @@ def _name(name: object) -> str | int:
         return str(name)
     if isinstance(name, numbers.Integral):
         return name if isinstance(name, bool) else operator.index(name)
+    if isinstance(name, float) and name.is_integer():  # as pandas holds classes beside a null
+        return int(name)
     raise UsageError(
         f"A source's name must be text or an integer, not {name!r}. If it is a missing value of "
         "partition(), drop that entry or rename it."

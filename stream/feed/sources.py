@@ -9,6 +9,7 @@ from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import MissingColumnError, UsageError
 from trajfeed.shards.model.columns import Column, Strings
 from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.reading.opening import choose_columns
 from trajfeed.shards.reading.samples import Samples
 from trajfeed.shards.storage.counters import Counters
@@ -30,7 +31,7 @@ class Sources:
         if isinstance(data, Mix):
             self._places = [place for place, name in enumerate(data.names) if data.passes[name]]
             self.datasets = [data.datasets[place] for place in self._places]
-            self.stored = self._shared_columns(data, named)
+            self.stored = self._shared_columns(data, named, reads is None)
         elif not len(data):
             raise UsageError(
                 "The dataset has no rows, so there is nothing to stream. If it is a view, loosen "
@@ -82,7 +83,9 @@ class Sources:
             for name, c in found
         }
 
-    def _shared_columns(self, mix: Mix, named: Collection[str]) -> Sequence[ColumnSpec]:
+    def _shared_columns(
+        self, mix: Mix, named: Collection[str], reads_all: bool
+    ) -> Sequence[ColumnSpec]:
         kinds = [{column.name: _kind(column) for column in data.schema} for data in self.datasets]
         shared = [
             c for c in self.datasets[0].schema if all(k.get(c.name) == _kind(c) for k in kinds)
@@ -91,6 +94,9 @@ class Sources:
         spare = {"x", "y"} if {"lon", "lat"} <= names else set()
         if not any(column.kind == "point" for column in shared):
             named = {name for data in self.datasets for name in data.point_columns}
+        positions = [position_columns(data.point_columns) for data in self.datasets]
+        if reads_all and all(positions) and not position_columns(names):
+            named = {*named, *positions[0]}  # else the batches would have no position at all
         for name in sorted(set(named) - names - spare):
             if any(name in own for own in kinds):
                 found = {

@@ -19,7 +19,7 @@ from tests.stream.guarantees import (
     stored_walks,
     take,
 )
-from trajfeed.shards import Dataset, TrajectoryBatch, UsageError, open_dataset, write
+from trajfeed.shards import Dataset, Trajectory, TrajectoryBatch, UsageError, open_dataset, write
 from trajfeed.shards.synthetic import taxi_trips
 from trajfeed.stream import (
     Calendar,
@@ -272,6 +272,19 @@ def test_a_stream_that_cannot_work_on_a_mixture_is_refused_when_it_is_made():
         TrajectoryStream(mix, batch_size=2, drop_last=True)
     with pytest.raises(UsageError, match="has no rows"):
         TrajectoryStream(held_walks(5)[:0], batch_size=2)
+
+
+def test_degrees_and_planar_positions_are_not_both_dropped_without_a_word():
+    room = Dataset.from_items([Trajectory([(0, 0), (1, 1)], time=[0, 1], planar=True)])
+    mix = Mix({"city": Dataset.from_items(taxi_trips(5)), "room": room})
+    with pytest.raises(UsageError, match=r"column 'lat'.*'room' has no such column"):
+        TrajectoryStream(mix, batch_size=2)
+    assert len(list(TrajectoryStream(mix, batch_size=2, collate=PadCollate(["time"])))) == 3
+
+
+def test_classes_may_be_whole_numbers_that_are_held_as_floats():
+    labelled = held_walks(4).join({"index": range(4), "mode": [1.0, 2.0] * 2}, on="index")
+    assert repr(Mix(labelled.partition("mode"), {1: 3, 2: 1})).startswith("Mix({1: 0.75, 2: 0.25}")
 
 
 def test_a_state_that_does_not_fit_the_mixture_is_refused(cities):
