@@ -1,5 +1,7 @@
 """What a transform or a collate declares of itself, and how far a stream believes it."""
 
+import functools
+import inspect
 from typing import Any, ClassVar
 
 from trajfeed.shards.errors import UsageError
@@ -29,7 +31,7 @@ class Step:
         cls.trusted = trusted
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and any(vars(kind).get("trusted") for kind in type(self).__mro__):
+        if name in vars(self) and (self.trusted or name in _settings_of(type(self))):
             Step.edits += 1
         super().__setattr__(name, value)
 
@@ -87,8 +89,10 @@ def columns_read(*steps: object) -> frozenset[str] | None:
     return frozenset(names)
 
 
-def is_mixed(batch: TrajectoryBatch) -> bool:
-    return SOURCE in batch.notes and batch.notes[SOURCE] == SOURCE and SOURCE in batch
+def marks_of(batch: TrajectoryBatch) -> list[str]:
+    """Which of `source` and `offset` the stream has added. With `index`, they name a sample."""
+    notes = batch.notes
+    return [n for n in (SOURCE, OFFSET) if n in notes and notes[n] == n and n in batch]
 
 
 def name_of(step: object) -> str:
@@ -101,6 +105,13 @@ def stopped(step: object) -> UsageError:
         f"{name_of(step)} raised StopIteration, as next() does when nothing matches. Give next() "
         "a default."
     )
+
+
+@functools.cache
+def _settings_of(kind: type) -> set[str]:
+    """The arguments of a subclass's trusted parents. Its own attributes may be counters."""
+    parents = (parent for parent in kind.__mro__ if vars(parent).get("trusted"))
+    return {name for parent in parents for name in inspect.signature(parent).parameters}
 
 
 def _names(reads: Any) -> Any:

@@ -5,7 +5,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch.utils.data import IterableDataset, Subset
 
@@ -22,8 +22,7 @@ from trajfeed.stream.feed.pipeline import Pipeline
 from trajfeed.stream.integrations.adapters import before_pickling, iterate_stream
 from trajfeed.stream.mix import Mix, open_source
 from trajfeed.stream.plan.batching import Batching
-
-Transform: TypeAlias = Callable[[TrajectoryBatch], TrajectoryBatch]
+from trajfeed.stream.transforms.chain import Function
 
 _STEPS = ("transform", "collate")
 _FIXED = {*(field.name for field in dataclasses.fields(Batching)), "source", "rank", "world_size"}
@@ -78,7 +77,7 @@ class TrajectoryStream(IterableDataset[Any]):
         batch_size: int | None = None,
         max_points: int | None = None,
         planned_length: Callable[[int], float] | None = None,
-        transform: Transform | Sequence[Transform] | None = None,
+        transform: Function | Sequence[Function] | None = None,
         collate: Callable[[TrajectoryBatch], Any] | None = None,
         shuffle: bool = True,
         bucket: bool | str = True,

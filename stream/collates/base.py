@@ -1,6 +1,6 @@
 """The contract of a collate, and the fields that every batch has."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.trajectory import Item
 from trajfeed.stream.collates.shapes import ANY_SHAPE, Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
-from trajfeed.stream.steps import SOURCE, Step, columns_read, is_mixed, name_of, stopped
+from trajfeed.stream.steps import Step, columns_read, marks_of, name_of, stopped
 from trajfeed.stream.transforms.base import batch_of, column_names
 from trajfeed.stream.transforms.chain import Chain, Steps
 
@@ -114,7 +114,7 @@ class Collate(Step):
             parts: What `prepare` gave, for the rows of all the batches.
             group: The rows and the shape of each. Give it to `Padding`.
         """
-        raise NotImplementedError
+        raise NotImplementedError(f"{name_of(self)} is a Collate, so it must write lay_out.")
 
     def _collate(self, batch: TrajectoryBatch) -> Any:
         return self.lay_out(self.prepare(batch), ANY_SHAPE)
@@ -159,12 +159,33 @@ def in_stages(collate: Any) -> Collate:
 _WHOLE, _LAY_OUT = ("__call__", "_collate"), {"lay_out", "lay_out_group"}
 
 
-def laid_out(collate: Collate, parts: Parts, group: Group, together: bool = True) -> Iterator[Any]:
+def lengths_of(collate: Collate, parts: Parts) -> list[Ints]:
+    lengths = collate.lengths(parts)
+    if not collate.trusted and {np.shape(own) for own in lengths} != {(len(parts[0]),)}:
+        raise UsageError(
+            f"{name_of(collate)}.lengths must return a list that has an array for each padded "
+            "field, with a length for each row."
+        )
+    return lengths
+
+
+def has_own_lay_out(collate: Collate) -> bool:
+    """Whether a user's code makes the batches, which may then be of any size."""
+    inner = getattr(collate, "collate", None)
+    is_own = not _lay_out_class(collate).get("trusted")
+    return is_own or (isinstance(inner, Collate) and has_own_lay_out(inner))
+
+
+def _lay_out_class(collate: Collate) -> Mapping[str, Any]:
+    return next(vars(kind) for kind in type(collate).__mro__ if _LAY_OUT & vars(kind).keys())
+
+
+def laid_out(collate: Collate, parts: Parts, group: Group) -> Iterator[Any]:
     """The batches of `group`, by whichever of the two methods the collate's class has written."""
-    own = next(vars(kind) for kind in type(collate).__mro__ if _LAY_OUT & vars(kind).keys())
-    if (together or len(group.sizes) == 1) and "lay_out_group" in own and collate.trusted:
+    together = "lay_out_group" in _lay_out_class(collate)
+    if together and collate.trusted:
         return collate.lay_out_group(parts, group)
-    return _checked(collate, parts, group, together and "lay_out_group" in own)
+    return _checked(collate, parts, group, together)
 
 
 def _checked(collate: Collate, parts: Parts, group: Group, together: bool) -> Iterator[Any]:
@@ -188,14 +209,14 @@ def _checked(collate: Collate, parts: Parts, group: Group, together: bool) -> It
 
 
 def narrowed(batch: TrajectoryBatch, names: Collection[str]) -> TrajectoryBatch:
-    """`batch` with only these columns and a mixture's `source`, so that no other is copied."""
-    points, rows = batch.point_data, batch.trajectory_data
+    """`batch` with only these columns and its `source` and `offset`, so no other is copied."""
+    points, rows, marks = batch.point_data, batch.trajectory_data, marks_of(batch)
     for name in names:
         if name not in batch:
             batch.column(name)
     return batch.replace(
         points={name: points[name] for name in points if name in names},
-        rows={name: rows[name] for name in rows if name in names or name == SOURCE},
+        rows={name: rows[name] for name in rows if name in names or name in marks},
     )
 
 
@@ -212,9 +233,9 @@ def tensor_batches(
     field's name gets an underscore after it.
     """
     rows = {"index": batch.index.copy(), "valid": batch.valid.copy(), "lengths": lengths}
-    if is_mixed(batch):
-        rows[SOURCE] = batch[SOURCE].copy()
-        passed.pop(SOURCE, None)
+    for mark in marks_of(batch):
+        rows[mark] = batch[mark].copy()
+        passed.pop(mark, None)
     found = {name: map(torch.from_numpy, group.split(values)) for name, values in rows.items()}
     found.update((name, map(_as_tensor, values)) for name, values in fields.items())
     for name, values in passed.items():

@@ -16,6 +16,7 @@ from trajfeed.stream.tokenizers.base import Tokenizer
 
 _ABSENT = -(2**62)
 _FILLED_AHEAD = 1024
+_OWN = "A collate of your own must count every place, bos and eos too, in Collate.lengths."
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.int64}
 
 
@@ -55,11 +56,13 @@ class Padding:
         self.lengths, self._starts, ends, row, width = _place(
             batch.offsets, group.edges, bos + eos, sizes
         )
+        if row >= 0 and self.lengths[row] <= width:
+            raise UsageError(f"The rows do not fit into {group.shapes[0].lines} lines. {_OWN}")
         if row >= 0:
             raise UsageError(
                 f"Trajectory {batch.index[row]} has length {self.lengths[row]}, more than "
                 f"length={width}. Raise that, or add the transform "
-                f"Crop(max_length={width - bos - eos})."
+                f"Crop(max_length={width - bos - eos}). {_OWN}"
             )
         self._sizes, self._places = sizes.tolist(), int(ends[-1])
         self._spans = list(starmap(slice, pairwise(ends.tolist())))
@@ -108,6 +111,7 @@ class Padding:
             tokens: One for each point.
             tokenizer: Gives the three special ids.
         """
+        _check_size(tokens, self._batch.offsets)
         bos = tokenizer.bos if self._bos else _ABSENT
         eos = tokenizer.eos if self._eos else _ABSENT
         if tokens.dtype != np.int32:
@@ -125,8 +129,7 @@ class Padding:
         return {name: self._column(name) for name in names}
 
     def _spread(self, values: Array, offsets: Ints, shift: int, fill: float) -> Any:
-        if len(values) != offsets[-1]:
-            raise UsageError(f"Padding needs {offsets[-1]} values, but was given {len(values)}.")
+        _check_size(values, offsets)
         size = (self._places, *values.shape[1:])
         padded = np.full(size, fill, values.dtype) if fill else np.zeros(size, values.dtype)
         word = _WORDS.get(values.itemsize, np.uint8)
@@ -155,6 +158,11 @@ class Padding:
         return self.pad(column) if tokenizer is None else self.pad_tokens(column, tokenizer)
 
 
+def _check_size(values: Array, offsets: Ints) -> None:
+    if len(values) != offsets[-1]:
+        raise UsageError(f"Padding needs {offsets[-1]} values, but was given {len(values)}.")
+
+
 def unpadded(batch: TrajectoryBatch, name: str) -> Any:
     """A copy of a column: an array of numbers, or a list of strings."""
     column = batch.column(name)
@@ -171,10 +179,10 @@ def tokenizer_of(batch: TrajectoryBatch, name: str) -> Tokenizer | None:
 def _place(
     offsets: Ints, edges: Ints, extra: int, sizes: Ints
 ) -> tuple[Ints, Ints, Ints, int, int]:
-    """Each row's length and flat start, and where each batch ends. Then the longest row of a batch
-    that is too narrow for it, and that width; or −1.
+    """Each row's length and flat start, and where each batch ends. Then a row that does not fit in
+    its batch, and that batch's width; or −1.
 
-    `sizes` has each batch's least lines, 0 unless it is packed, and its width or −1. They are
+    `sizes` has each batch's lines, 0 unless it is packed, and its width or −1. They are
     replaced by what it takes. A packed row opens a line if it does not fit.
     """
     lengths, starts = np.empty(edges[-1], np.int64), np.empty(edges[-1], np.int64)
@@ -191,6 +199,8 @@ def _place(
                 return lengths, starts, ends, row, width
             if not packed or not lines or used + lengths[row] > width:
                 lines, used = lines + 1, 0
+            if packed and lines > sizes[batch, 0]:
+                return lengths, starts, ends, row, width
             starts[row] = ends[batch] + (lines - 1) * width + used
             used += lengths[row]
         sizes[batch, 0], sizes[batch, 1] = max(lines, sizes[batch, 0]), width

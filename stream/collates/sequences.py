@@ -130,7 +130,8 @@ class TulerCollate(_TokenCollate, trusted=True):
         (batch,) = parts
         padding = Padding(batch, group)
         src = padding.pad_tokens(batch["token"], self.tokenizer)
-        fields = {"src": src, "labels": group.split(batch[_USER].copy()), **padding.packing()}
+        labels = np.where(batch.valid | (not group.is_shaped), batch[_USER], IGNORED)
+        fields = {"src": src, "labels": group.split(labels), **padding.packing()}
         return tensor_batches(batch, group, padding.lengths, fields, padding.columns(self.columns))
 
 

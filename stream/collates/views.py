@@ -96,11 +96,8 @@ class ViewsCollate(Collate, trusted=True):
     def lay_out_group(self, parts: Parts, group: Group) -> Iterator[TensorBatch]:
         batch, inner = parts[0], self._inner
         fields = len(group.shapes[0].widths) // len(self.chains)
-        if group.is_shaped and batch.point_data:
-            raise UsageError(
-                "With pack or shapes, ViewsCollate can pass only trajectory columns through. Give "
-                "point columns to a view of their own, whose chain is None."
-            )
+        if group.is_shaped:
+            refuse_point_columns(batch)
         views = [
             laid_out(inner, view, group.of_fields(number * fields, (number + 1) * fields))
             for number, view in enumerate(self._by_view(parts[1:]))
@@ -119,3 +116,12 @@ class ViewsCollate(Collate, trusted=True):
     def _by_view(self, items: Any) -> list[Any]:
         size = len(items) // len(self.chains)
         return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def refuse_point_columns(passed: TrajectoryBatch) -> None:
+    """A shape has a width for each view, and none for point columns beside them."""
+    if passed.point_data:
+        raise UsageError(
+            "With pack or shapes, ViewsCollate can pass only trajectory columns through. Give "
+            "point columns to a view of their own, whose chain is None."
+        )

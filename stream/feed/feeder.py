@@ -12,6 +12,7 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.storage.background import Background
 from trajfeed.shards.storage.counters import Counters
+from trajfeed.stream.collates.base import has_own_lay_out
 from trajfeed.stream.feed.fitted import (
     Chunk,
     ChunkRequest,
@@ -23,12 +24,14 @@ from trajfeed.stream.feed.groups import BatchRows, MadeBatch, make_batches
 from trajfeed.stream.feed.pipeline import Pipeline
 from trajfeed.stream.feed.windows import WindowReader
 from trajfeed.stream.plan.rank_plan import Assignment, RankPlan
-from trajfeed.stream.steps import Step
+from trajfeed.stream.steps import Step, is_independent
 
 Result = TypeVar("Result")
 
 _GROUP_POINTS = 128_000  # enough to spread Python's cost, and few enough for the CPU's cache
+_GROUP_PLACES = 4 * _GROUP_POINTS
 _MOST_STEPS_A_GROUP = 128
+_MOST_OWN_STEPS = 4  # threads finish these ahead of need, and a user's batches may be large
 _GROUP_BYTES = 16 * 2**20
 
 
@@ -56,6 +59,7 @@ class Feeder:
         self._windows = WindowReader(pipeline, counters, worker, workers, threads)
         self._background = Background(max(threads, 1))
         self._plan: RankPlan | None = None
+        self._steps = self._places = 0
         # glibc hands free memory back, and faults it in again, once that is twice the largest array
         # yet freed. Freeing a large one, untouched, lets each group reuse the last one's pages.
         np.empty(_GROUP_BYTES, np.uint8)
@@ -79,13 +83,7 @@ class Feeder:
             specs = fitted_rows(pipeline, plan, steps, transform or partial(self._chunks, plan))
         else:
             specs = self._stored_rows(plan, steps)
-        shares_work = fitted or stages.independent or stages.early.transforms
-        # All groups under way stay within a small part of a window, so as not to open later ones.
-        points = min(
-            _GROUP_POINTS, pipeline.planner.batching.window_points // (8 * self._threads + 4)
-        )
-        size = points // pipeline.planner.points_a_step if shares_work else 1
-        groups = _in_groups(specs, min(max(size, 1), _MOST_STEPS_A_GROUP))
+        groups = _in_groups(specs, self._group_sizes())
         with pipeline.naming_columns():
             if self._threads:
                 ahead = self._ahead(partial(self._made, g, stages.independent) for g in groups)
@@ -93,11 +91,26 @@ class Feeder:
             else:
                 made = self._made_in_turn(groups)
             for batch in made:
+                self._steps, self._places = self._steps + 1, self._places + batch.places
                 yield batch.counted(self._counters)
 
     def close(self) -> None:
         self._background.cancel()
         self._windows.close()
+
+    def _group_sizes(self) -> Iterator[int]:
+        """The steps of each next group, judged by the batches so far: transforms may add points."""
+        pipeline, stages = self._pipeline, self._pipeline.stages
+        # All groups under way stay within a small part of a window, so as not to open later ones.
+        room = pipeline.planner.batching.window_points // (8 * self._threads + 4)
+        most = min(min(_GROUP_POINTS, room) // pipeline.planner.points_a_step, _MOST_STEPS_A_GROUP)
+        shared = is_independent(stages.collate) if pipeline.calibration else stages.early.transforms
+        if not (stages.independent or shared):
+            most = 1
+        if self._threads and stages.independent and has_own_lay_out(stages.collate):
+            most = min(most, _MOST_OWN_STEPS)
+        while True:
+            yield max(1, min(most, _GROUP_PLACES * self._steps // max(self._places, 1)))
 
     def _stored_rows(self, plan: RankPlan, steps: range) -> Iterator[BatchRows]:
         for step in steps:
@@ -166,9 +179,9 @@ class Feeder:
         return partial(transform_chunk, self._pipeline, opened, opened.rows(window.part), request)
 
 
-def _in_groups(specs: Iterator[BatchRows], size: int) -> Iterator[list[BatchRows]]:
-    """Runs of `size` steps. If a window cannot be opened, the steps before it still come."""
-    while True:
+def _in_groups(specs: Iterator[BatchRows], sizes: Iterable[int]) -> Iterator[list[BatchRows]]:
+    """Runs of `sizes` steps. If a window cannot be opened, the steps before it still come."""
+    for size in sizes:
         group: list[BatchRows] = []
         try:
             group.extend(islice(specs, size))

@@ -24,7 +24,6 @@ from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys
 from trajfeed.shards.model.kinds import joined_notes
 from trajfeed.shards.reading.samples import Samples
-from trajfeed.stream.steps import OFFSET
 
 _ROWS_AHEAD = 6
 _CACHE_LINE = 64
@@ -50,12 +49,15 @@ class Gatherer:
             name: _Scattered([block.data.column(name) for block in blocks])
             for name in first.data.point_columns
         }
+        # Among a mixture's sources, one may store a column that another has joined.
         self._rows = {
-            name: concatenate([data.column(name)[rows] for data, rows, _, _ in picked])
-            for name in first.data.trajectory_columns
-        } | {
-            name: concatenate([block.columns[name][own] for _, _, block, own in picked])
-            for name in first.columns
+            name: concatenate(
+                [
+                    block.columns[name][own] if name in block.columns else data.column(name)[rows]
+                    for data, rows, block, own in picked
+                ]
+            )
+            for name in (*first.data.trajectory_columns, *first.columns)
         }
         self._notes = joined_notes(
             self._rows | {name: column.empty for name, column in self._points.items()},
@@ -64,8 +66,6 @@ class Gatherer:
                 for b in blocks
             ],
         )
-        if OFFSET in first.columns:
-            self._notes = {**self._notes, OFFSET: OFFSET}
 
     def batch(self, rows: Ints, valid: Array) -> TrajectoryBatch:
         """These samples, as a batch that owns its arrays: keeping it does not keep the window."""

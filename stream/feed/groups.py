@@ -10,12 +10,9 @@ import numpy as np
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.storage.counters import Counters
-from trajfeed.stream.collates.base import Collate, Parts, laid_out
+from trajfeed.stream.collates.base import Collate, Parts, laid_out, lengths_of
 from trajfeed.stream.collates.shapes import ANY_SHAPE, Group, Shape
 from trajfeed.stream.feed.stages import Stages
-from trajfeed.stream.steps import is_independent
-
-_MOST_PLACES_AT_ONCE = 500_000  # batches that are laid out together share their arrays
 
 
 class RowSource(Protocol):
@@ -93,18 +90,17 @@ def _finished(
     collate: Collate, parts: Parts, group: Group, specs: list[BatchRows]
 ) -> Iterator[MadeBatch]:
     places, real = _count(collate, parts, group)
-    together = is_independent(collate) and sum(places) <= _MOST_PLACES_AT_ONCE
-    batches = laid_out(collate, parts, group, together)
+    batches = laid_out(collate, parts, group)
     return map(MadeBatch, batches, places, real, [spec.overflows for spec in specs])
 
 
 def _count(collate: Collate, parts: Parts, group: Group) -> tuple[list[int], list[int]]:
-    lengths, starts = collate.lengths(parts), group.edges[:-1]
+    lengths, starts = lengths_of(collate, parts), group.edges[:-1]
     filled = sum(lengths[1:], lengths[0])
     real = np.add.reduceat(filled * parts[0].valid, starts)
     if group.is_shaped:
         shapes = zip(group.shapes, group.sizes, strict=True)
-        places = np.maximum([sum(s.widths) * (s.lines or rows) for s, rows in shapes], real)
+        places = np.array([sum(s.widths) * (s.lines or rows) for s, rows in shapes])
     elif collate.pads:
         widths = sum(np.maximum.reduceat(own, starts) for own in collate.widths(lengths))
         places = widths * (group.edges[1:] - starts)

@@ -46,7 +46,7 @@ class Pipeline:
         self.transform = Chain(transform) if isinstance(transform, Iterator) else transform
         self.calibration: Calibration | None = None
         self.notes: list[Mapping[str, Any]] = []
-        self._settings, self._plans = "", 0
+        self._settings, self._calibrated, self._plans = "", "", 0
         self._make_stages()
         if batching.window_points == Batching.window_points:
             halvings = int(
@@ -64,11 +64,12 @@ class Pipeline:
     def revision(self) -> str:
         """Take in any change to the steps. The result differs if workers' copies are stale."""
         self._make_stages()
-        if self.calibration and self.is_out_of_date():
+        contents = self._contents()
+        if self.calibration and contents != self._calibrated:
             # A mixture's places count in its weights, so those stay.
             kept = self.calibration.weights if isinstance(self.data, Mix) else ()
             self._plan(self.planner.batching, dict(enumerate(kept)))
-        return f"{self._plans} {revision_of((self.transform, self.collate), with_contents=True)}"
+        return f"{self._plans} {self._calibrated if self.calibration else contents}"
 
     def replace(self, name: str, steps: Any) -> None:
         """Take another "transform" or "collate" from the next epoch on, if it can work."""
@@ -77,7 +78,7 @@ class Pipeline:
         setattr(self, name, steps)
 
     def is_out_of_date(self) -> bool:
-        """Whether the steps' settings have changed since the calibration."""
+        """Whether the steps' own settings, logs aside, have changed since the calibration."""
         return self._settings != self._current_settings()
 
     def adopt_weights(self, weights: Mapping[int, Ints]) -> None:
@@ -122,6 +123,9 @@ class Pipeline:
             self.sources = Sources(self.data, stages.reads, stages.named)
         self.stages: Stages = stages
 
+    def _contents(self) -> str:
+        return revision_of((self.transform, self.collate), with_contents=True)
+
     def _current_settings(self) -> str:
         steps = (*self.stages.chain.transforms, self.collate)
         return revision_of(steps, with_contents=False)
@@ -141,7 +145,7 @@ class Pipeline:
                 self.calibration, self.notes = calibrate(
                     self.sources, self.stages, batching, shares, weights
                 )
-            self._settings = self._current_settings()
+            self._settings, self._calibrated = self._current_settings(), self._contents()
         self.planner = (
             MixturePlanner(tables, batching, recipe, self.calibration)
             if recipe

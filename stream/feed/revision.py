@@ -61,7 +61,9 @@ def _members(value: Any, with_contents: bool) -> Iterator[Any]:
     elif inspect.isfunction(value):
         if not value.__module__ or not value.__module__.startswith(("numpy", "torch", "trajfeed")):
             yield from _referred_to(value)
-    elif not (inspect.ismodule(value) or inspect.isclass(value)):
+    elif inspect.isclass(value):
+        yield from (m for m in vars(value).values() if isinstance(m, _PLAIN))
+    elif not inspect.ismodule(value):
         kind = type(value)
         for name, member in list(getattr(value, "__dict__", {}).items()):
             if not isinstance(getattr(kind, name, None), functools.cached_property):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from trajfeed.shards.catalog.histogram import EDGES
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints, public
@@ -14,6 +13,7 @@ from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.collates.base import Collate, FunctionCollate, Parts
 from trajfeed.stream.collates.shapes import Shape
+from trajfeed.stream.collates.views import ViewsCollate, refuse_point_columns
 from trajfeed.stream.feed.sources import Sources
 from trajfeed.stream.feed.stages import Stages
 from trajfeed.stream.fitting.calibration import GROUPS, Calibration, Sample
@@ -35,8 +35,7 @@ def calibrate(
 ) -> tuple[Calibration, list[Mapping[str, Any]]]:
     """The calibration, and the notes of each of the collate's parts. Refuses what cannot work."""
     _check_collate(stages.collate, batching)
-    longest = max(int(EDGES[np.flatnonzero(table.histogram)[-1]]) for table in sources.tables)
-    bounds = stages.bounds(longest)
+    bounds = stages.bounds(sources.longest)
     if batching.shapes and bounds is None:
         raise UsageError(
             "shapes needs a bound on the length, and a step that promises none comes after any "
@@ -55,6 +54,8 @@ def calibrate(
     if batching.shapes and bounds is not None:
         cutter = ShapeCutter(batching, np.concatenate([s.lengths for s in samples]), bounds)
     calibration = Calibration(sources.tables, samples, batching, cutter, bounds, given)
+    if isinstance(stages.collate, ViewsCollate) and (batching.pack or batching.shapes):
+        refuse_point_columns(parts[0])
     return calibration, [part.notes for part in parts]
 
 

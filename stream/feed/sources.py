@@ -5,16 +5,18 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from trajfeed.shards.catalog.histogram import EDGES
+from trajfeed.shards.catalog.view_table import ViewTable
 from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import MissingColumnError, UsageError
 from trajfeed.shards.model.columns import Column, Strings
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.reading.opening import choose_columns
-from trajfeed.shards.reading.samples import Samples
+from trajfeed.shards.reading.samples import Samples, SampleTable
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.mix import Mix
-from trajfeed.stream.steps import SOURCE
+from trajfeed.stream.steps import OFFSET, SOURCE
 
 
 class Sources:
@@ -39,6 +41,10 @@ class Sources:
             )
         else:
             self.datasets, self.stored = [data], data.schema
+        self.tables = [dataset.source.table for dataset in self.datasets]
+        self._slides = any(map(_sliding, self.tables))
+        if self._slides and reads and any(column.name in reads for column in self.stored):
+            reads = {*reads, OFFSET}
         wanted = reads and [c.name for c in self.stored if self._shown(c.name) in reads]
         self.columns = choose_columns(self.stored, wanted)
         names = [column.name for column in self.columns]
@@ -47,7 +53,6 @@ class Sources:
             name: np.result_type(*(_dtype(c) for own in self._own for c in own if c.name == name))
             for name in names
         }
-        self.tables = [dataset.source.table for dataset in self.datasets]
         self.width = max(dataset.source.width for dataset in self.datasets)
 
     @property
@@ -57,9 +62,18 @@ class Sources:
         shares = {"point": 1.0, "trajectory": sum(int(t.first[-1]) for t in self.tables) / points}
         return sum(c.width * _dtype(c).itemsize * shares[c.kind] for c in self.stored)
 
+    @property
+    def longest(self) -> int:
+        """A bound on the samples' lengths. A histogram rounds it up, by a sixteenth at most."""
+        tops = (_sliding(t) or EDGES[np.flatnonzero(t.histogram)[-1]] for t in self.tables)
+        return int(max(tops))
+
     def samples(self, source: int, block: int, counters: Counters, shared: bool = False) -> Samples:
         """One block of one of `datasets`, on any thread."""
         samples = self.datasets[source].source.samples(block, self._own[source], counters, shared)
+        if self._slides and OFFSET in self._types:
+            data = samples.data.replace(notes={**samples.data.notes, OFFSET: OFFSET})
+            samples = dataclasses.replace(samples, data=data)
         if self._mix is None:
             return samples
         data = samples.data.replace(
@@ -110,6 +124,10 @@ class Sources:
                     "out with open_dataset(url, columns=…)."
                 )
         return shared
+
+
+def _sliding(table: SampleTable) -> int:
+    return table.sliding if isinstance(table, ViewTable) else 0
 
 
 def _kind(column: ColumnSpec) -> str:

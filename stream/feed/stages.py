@@ -8,9 +8,9 @@ import numpy as np
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
-from trajfeed.stream.collates.base import Parts, in_stages
+from trajfeed.stream.collates.base import Parts, in_stages, lengths_of
 from trajfeed.stream.steps import columns_read, is_independent, is_trusted, name_of, stopped
-from trajfeed.stream.transforms.chain import Chain, Steps
+from trajfeed.stream.transforms.chain import Chain, Steps, in_order
 
 
 class Stages:
@@ -43,11 +43,12 @@ class Stages:
         return started if self.independent else self._parts(self._late.apply(started[0]))
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
-        return self.resume(self.start(batch))
+        """The collate's parts, with the rows in the order of `batch`."""
+        return self._parts(in_order(self.chain.apply(batch), batch))
 
     def widths(self, parts: Parts) -> Ints:
         """The places that each row needs in each padded field, as [rows, fields]."""
-        return np.column_stack(self.collate.widths(self.collate.lengths(parts)))
+        return np.column_stack(self.collate.widths(lengths_of(self.collate, parts)))
 
     def bounds(self, longest: int) -> Ints | None:
         """The most that `widths` can be for stored rows of up to `longest` points, if promised."""

@@ -1,5 +1,6 @@
 """A rank's batches, whether this process makes them or its workers do."""
 
+import copy
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -34,6 +35,7 @@ def batches(
     process cuts and lays them out. Without, this process makes them, and is `worker` of `workers`.
     """
     steps = plan.remaining if steps is None else steps
+    pipeline = copy.copy(pipeline)  # the stream's own may take in new steps for the next epoch
     if run and not pipeline.calibration:
         # A trip through the queues costs as much as making a small batch, so those travel several
         # at a time. A user's code may be slow, and would hold up the first.

@@ -12,7 +12,7 @@ from trajfeed.shards.model.columns import Ints
 from trajfeed.shards.model.keys import permutation
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
 from trajfeed.stream.collates.shapes import ANY_SHAPE, Shape
-from trajfeed.stream.fitting.kernels import fill_batches, fill_lines
+from trajfeed.stream.fitting.kernels import fill_batches, fill_lines, lines_in_order
 from trajfeed.stream.plan.batching import Batching
 from trajfeed.stream.plan.schedule import ONE_BATCH
 from trajfeed.stream.plan.window import Arrangement, halve_until, longest_first
@@ -109,7 +109,7 @@ class Packer(Cutter):
         self._lines = self._budget // self._width
 
     def costs(self, lengths: Ints) -> Ints:
-        places = lengths[:, 0].clip(0, self._width)
+        places: Ints = lengths[:, 0].clip(0, self._width)
         return -(-ONE_BATCH * places // (self._lines * self._width))
 
     def load(self, lengths: Ints) -> float:
@@ -133,7 +133,8 @@ class Packer(Cutter):
         return Cut(Arrangement(rows, halve_until(cuts, batches)), overflows)
 
     def shape(self, lengths: Ints, rows: Ints) -> tuple[Shape, int]:
-        return Shape((self._width,), self._lines), len(rows)
+        lines = max(self._lines, lines_in_order(lengths, rows, self._width))
+        return Shape((self._width,), lines), len(rows)
 
     def _pack(self, lengths: Ints) -> tuple[Ints, Ints]:
         order = longest_first(lengths[:, 0])

@@ -100,3 +100,14 @@ def fill_lines(lengths: Ints, width: int) -> tuple[Ints, Ints]:
         lines += 1
         starts[lines] = placed
     return rows, starts[: lines + 1]
+
+
+@kernel
+def lines_in_order(lengths: Ints, rows: Ints, width: int) -> int:
+    """The lines that `rows` take, if each goes after the one before where it fits."""
+    lines = used = 0
+    for row in rows:
+        if not lines or used + lengths[row, 0] > width:
+            lines, used = lines + 1, 0
+        used += lengths[row, 0]
+    return lines

@@ -79,7 +79,7 @@ class MixturePlanner(Planner):
     def schedule(self, ranks: int, group: int = 0, epoch: int | None = None) -> Schedule:
         schedule = super().schedule(ranks, group)
         if self.recipe.one_source and isinstance(schedule, EqualCaps) and epoch is not None:
-            quota = self._quotas[group]
+            quota = self._quotas[group]  # taken(epoch)[group], without the other sources' work
             rows = math.ceil(quota * (epoch + 1)) - math.ceil(quota * epoch)
             return dataclasses.replace(schedule, rows=rows)
         return schedule

@@ -149,7 +149,7 @@ class Planner:
 
     def _schedule(self, ranks: int, quotas: Mapping[int, int]) -> Schedule:
         batching, cost = self.batching, self._total(quotas)
-        points = self.points(held=not batching.is_fitted)
+        points = max(self.points(held=True), self.points() if batching.is_fitted else 0)
         windows = max(1, ceil_div(points, ranks * batching.window_points))
         if self.counts_rows:
             return EqualCaps.of(cost, self.distinct_caps[0], ranks, windows, batching.drop_last)

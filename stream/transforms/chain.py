@@ -11,14 +11,12 @@ from trajfeed.shards.model.batch import (
 )
 from trajfeed.shards.model.kinds import Nullable
 from trajfeed.stream.steps import (
-    OFFSET,
-    SOURCE,
     Step,
     columns_read,
     declared,
     is_independent,
-    is_mixed,
     is_trusted,
+    marks_of,
     name_of,
     stopped,
 )
@@ -70,7 +68,7 @@ def in_order(result: TrajectoryBatch, batch: TrajectoryBatch) -> TrajectoryBatch
     if result.index is batch.index:
         return result
     # Samples of one trajectory, and rows of two sources, may share an index.
-    names = [name for name in (SOURCE, OFFSET) if batch.notes.get(name) == name and name in result]
+    names = [name for name in marks_of(batch) if name in result]
     before, after = ([b.index, *(b[name] for name in names)] for b in (batch, result))
     if all(map(np.array_equal, before, after)):
         return result
@@ -121,8 +119,8 @@ def _run_checked(step: Function, batch: TrajectoryBatch) -> TrajectoryBatch:
             and (not isinstance(note, Nullable) or note.holds(result.column(name)))
         }
         notes.update(result.notes)
-        if is_mixed(batch):
-            rows, notes[SOURCE] = {**rows, SOURCE: batch[SOURCE]}, batch.notes[SOURCE]
+        for mark in marks_of(batch):
+            rows, notes[mark] = {**rows, mark: batch[mark]}, mark
         result = TrajectoryBatch.from_parts(
             result.offsets, points, rows, batch.index, batch.valid, batch.random_keys(), notes
         )
@@ -133,6 +131,11 @@ def _run_checked(step: Function, batch: TrajectoryBatch) -> TrajectoryBatch:
         raise UsageError(
             f"The transform {name} was given {len(batch)} rows and returned {found}. A transform "
             "keeps every row: filter trajectories when building, or leave them out of the loss."
+        )
+    if is_independent(step) and in_order(result, batch) is not result:
+        raise UsageError(
+            f"The transform {name} says that it is independent, but changed the order of the rows. "
+            "It may be given many batches at once, so sort in the collate, or leave that out."
         )
     if not result.lengths.all():
         emptied = np.setdiff1d(result.index[result.lengths == 0], batch.index[batch.lengths == 0])

@@ -161,7 +161,7 @@ def test_a_packed_batch_says_where_each_trajectory_and_each_run_of_padding_lies(
             assert torch.block_diag(*mask[:, 0]).equal(whole)
 
 
-@pytest.mark.parametrize("name", ["Masked", "NextLocation", "CausalLM"])
+@pytest.mark.parametrize("name", ["Masked", "Tuler", "NextLocation", "CausalLM"])
 def test_fillers_have_no_labels_in_a_few_shapes(trips, collates, name):
     (batch,) = TrajectoryStream(trips[:5], batch_size=8, shapes=1, collate=collates[name])
     assert batch.valid.tolist() == [True] * 5 + [False] * 3
