@@ -1,7 +1,7 @@
 """Batches that are cut after the transforms: by real length, packed, or in a few shapes."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from itertools import chain, combinations, pairwise
 
 import numpy as np
@@ -173,7 +173,8 @@ def test_fillers_have_no_labels_in_a_few_shapes(trips, collates, name):
     "way", [{"bucket": "transformed"}, {"shapes": 2}, {"pack": 32}], ids=lambda way: next(iter(way))
 )
 def test_a_window_that_overflows_loses_no_row_and_keeps_its_steps_and_widths(way):
-    data, is_sample = Dataset.from_items(walks(400, lengths=[30] * 400)), [True]
+    data = Dataset.from_items(walks(400, lengths=[30] * 400))
+    is_sample = deque([True])  # the stream would notice a change to a list
 
     def shorter_in_the_sample(batch):
         return Crop(max_length=5 if is_sample[0] else 30)(batch)
@@ -225,7 +226,7 @@ def test_no_row_is_transformed_twice_on_a_rank(tmp_path, workers):
 
 
 def test_sliding_samples_are_gathered_a_bounded_part_at_a_time(trips):
-    seen = []
+    seen = deque()  # a change to a list would have the sample run again
 
     def noting(batch):
         seen.append(batch.num_points)

@@ -126,7 +126,8 @@ def test_what_is_no_transform_is_refused_at_once(transforms):
 
 def test_a_users_function_or_subclass_may_read_every_column():
     class Mine(Downsample):
-        pass
+        def __call__(self, batch):
+            return super().__call__(batch)
 
     assert columns_read(Chain([Downsample(0.1), Distort(0.1)]), PadCollate(["time", "id"])) == {
         *("lon", "lat", "x", "y", "time", "id")
