@@ -25,8 +25,9 @@ def test_the_batches_are_the_released_ones(name):
 @pytest.mark.parametrize(
     "name", ["collate: Views", "transform: function of batch-mates", "resume: points, on (3, 2)"]
 )
-def test_workers_give_the_released_batches(name):
-    assert STREAMS[name]({"num_workers": 2}) == DIGESTS[name]
+@pytest.mark.parametrize("options", [{"num_workers": 2}, {"num_threads": 3}], ids=str)
+def test_workers_and_threads_give_the_released_batches(name, options):
+    assert STREAMS[name](options) == DIGESTS[name]
 
 
 @pytest.mark.parametrize("name", cases.BUILDS)
