@@ -1,6 +1,5 @@
 """What a transform or a collate declares of itself, and how far a stream believes it."""
 
-import functools
 import inspect
 from typing import Any, ClassVar
 
@@ -107,7 +106,6 @@ def stopped(step: object) -> UsageError:
     )
 
 
-@functools.cache
 def _settings_of(kind: type) -> set[str]:
     """The arguments of a subclass's trusted parents. Its own attributes may be counters."""
     parents = (parent for parent in kind.__mro__ if vars(parent).get("trusted"))
