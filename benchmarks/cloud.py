@@ -38,7 +38,6 @@ _TWO_WINDOWS = 2 * 4_000_000 * 17  # bytes: lon and lat, and a little for the of
 def run(scale: float, passes: int, work: Path, *, release: bool = True) -> Figures:
     count = trip_count(scale)
     folders = {"job": trips_dataset(work, count), "tenfold": trips_dataset(work, 10 * count)}
-    folders["large-blocks"] = trips_dataset(work, 10 * count, block_points=1_000_000)
     collate = T2VecCollate(trips_tokenizer(work, count))
     pythons = {"s3": sys.executable} | ({"release": python_for("release", work)} if release else {})
     with _served(folders) as (bucket, slow):
