@@ -12,6 +12,7 @@ from trajfeed.shards.errors import MissingColumnError, UsageError
 from trajfeed.shards.model.columns import Column, Strings
 from trajfeed.shards.model.schema import ColumnSpec
 from trajfeed.shards.model.trajectory import position_columns
+from trajfeed.shards.reading import picked
 from trajfeed.shards.reading.opening import choose_columns
 from trajfeed.shards.reading.samples import Samples, SampleTable
 from trajfeed.shards.storage.counters import Counters
@@ -56,6 +57,11 @@ class Sources:
         self.width = max(dataset.source.width for dataset in self.datasets)
 
     @property
+    def place_fields(self) -> list[str]:
+        """The fields of a batch that, in this order, tell a sample's place in the data."""
+        return [SOURCE] * bool(self._mix) + ["index"] + [OFFSET] * self._slides
+
+    @property
     def vector_bytes(self) -> float:
         """What the stored vector columns take for each point, whether or not they are read."""
         points = sum(int(table.held_points.sum()) for table in self.tables)
@@ -82,7 +88,9 @@ class Sources:
             notes={**samples.data.notes, SOURCE: SOURCE},
         )
         place = np.broadcast_to(np.int64(self._places[source]), len(samples))
-        columns = {**self._alike(dict(samples.columns)), SOURCE: place}
+        is_whole = self._slides and OFFSET not in self.datasets[source].trajectory_columns
+        offset = {OFFSET: np.zeros(len(samples), np.int64)} if is_whole else {}
+        columns = {**self._alike({**samples.columns, **offset}), SOURCE: place}
         return dataclasses.replace(samples, data=data, columns=columns)
 
     def _shown(self, name: str) -> str:
@@ -100,10 +108,12 @@ class Sources:
     def _shared_columns(
         self, mix: Mix, named: Collection[str], reads_all: bool
     ) -> Sequence[ColumnSpec]:
-        kinds = [{column.name: _kind(column) for column in data.schema} for data in self.datasets]
-        shared = [
-            c for c in self.datasets[0].schema if all(k.get(c.name) == _kind(c) for k in kinds)
-        ]
+        # Beside sliding samples, a whole trajectory is one at the offset 0.
+        offset = [picked.OFFSET] * any(_sliding(data.source.table) for data in self.datasets)
+        schemas = [{c.name: c for c in (*offset, *data.schema)} for data in self.datasets]
+        kinds = [{name: _kind(column) for name, column in own.items()} for own in schemas]
+        first = dict.fromkeys((*self.datasets[0].schema, *(schemas[0][c.name] for c in offset)))
+        shared = [c for c in first if all(k.get(c.name) == _kind(c) for k in kinds)]
         names = {column.name for column in shared}
         spare = {"x", "y"} if {"lon", "lat"} <= names else set()
         if not any(column.kind == "point" for column in shared):

@@ -314,3 +314,18 @@ def test_apportioning_is_exact_never_falls_and_spreads_to_within_one():
         assert (windows.sum(axis=1) == sizes).all()
         assert (windows.sum(axis=0) == counts[-1]).all()
         assert np.abs(windows - np.outer(sizes, counts[-1]) / 59).max() <= 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_beside_sliding_samples_a_whole_trajectory_has_the_offset_0(order):
+    whole = Dataset.from_items(walks(4, lengths=[6] * 4))
+    sources = dict([("runs", whole.sliding(5)), ("whole", whole)][::order])
+    mix = Mix(sources)
+    found = samples(take(loaders(mix, 2, batch_size=3))[0])
+    offsets = {"runs": (0, 1), "whole": (0,)}
+    assert found == Counter(
+        (place, row, offset)
+        for place, name in enumerate(mix.names)
+        for row in range(4)
+        for offset in offsets[name]
+    )

@@ -11,8 +11,6 @@ from accelerate.utils import recursively_apply
 from trajfeed.stream.integrations.huggingface.inputs import ModelInputs, is_packed, valid_rows
 from trajfeed.stream.stream_loader import StreamLoader
 
-_ORDER = ("source", "index", "offset")  # the fields that tell a row's place in its dataset
-
 
 class Evaluation:
     """One pass over `loader`, as a model's arguments, and the totals of that pass."""
@@ -41,7 +39,8 @@ class Evaluation:
             self._loss += float(loss) * labels
             self._labels += labels
         if has_outputs and "index" in batch and not is_packed(batch):
-            place = torch.stack([batch[name].long() for name in _ORDER if name in batch], dim=1)
+            names = [name for name in self.stream.pipeline.sources.place_fields if name in batch]
+            place = torch.stack([batch[name].long() for name in names], dim=1)
             self._places.append(self.gather(place.to(self._accelerator.device)).cpu())
 
     def gather(self, value: Any) -> Any:

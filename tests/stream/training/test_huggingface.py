@@ -1,20 +1,32 @@
 """`StreamTrainer`, in this process and on two real ranks. Every model is built from a config."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from accelerate import Accelerator
 from transformers import TrainerCallback, TrainingArguments
 
 from tests.stream.training.batches import ROWS
 from tests.stream.training.language import grid_of, token_stream, trajectories_in
 from tests.stream.training.launch import launch
-from trajfeed.shards import UsageError, open_dataset
-from trajfeed.stream import MaskedCollate, Mix, NextLocationCollate, PadCollate, TrajectoryStream
+from trajfeed.shards import Dataset, Trajectory, UsageError, open_dataset
+from trajfeed.stream import (
+    MaskedCollate,
+    Mix,
+    NextLocationCollate,
+    PadCollate,
+    StreamLoader,
+    TrajectoryStream,
+)
 from trajfeed.stream.integrations.huggingface import StreamTrainer
+from trajfeed.stream.integrations.huggingface.evaluation import Evaluation
 from trajfeed.stream.integrations.huggingface.trainer import PRIVATE_NAMES, STATE_FILE
 
 PACKED, SHAPED = {"max_points": 512, "pack": 64}, {"max_points": 512, "shapes": 3}
@@ -310,3 +322,18 @@ def test_a_trainer_that_lacks_a_name_which_we_need_is_refused(trips, tmp_path, m
     monkeypatch.delattr(transformers.Trainer, name)  # which fails if it has gone already
     with pytest.raises(UsageError, match=f"lacks {name}"):
         trainer_of(model_for(trips), tmp_path)
+
+
+def test_without_transformers_the_import_says_what_to_install():
+    program = "import sys; sys.modules['transformers'] = None; import " + StreamTrainer.__module__
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "ImportError: StreamTrainer needs transformers" in ended.stderr
+
+
+def test_a_stored_column_called_source_does_not_reorder_predictions():
+    rows = [Trajectory([(0, 0)], trajectory_columns={"source": -n}) for n in range(3)]
+    stream = TrajectoryStream(Dataset.from_items(rows), batch_size=3)
+    evaluation = Evaluation(StreamLoader(stream), Mock(), Accelerator(cpu=True))
+    for _ in evaluation:
+        evaluation.add(None, 0, has_outputs=True)
+    assert evaluation.in_stored_order(next(iter(stream)).index.numpy()).tolist() == [0, 1, 2]
