@@ -1,1 +1,1 @@
-"""Raw rows to shards: spec, parse, group, clean, cut, split and store."""
+"""Raw rows to shards: parse, group, clean, cut, split and store."""

@@ -22,7 +22,7 @@ from trajfeed.shards.building.arrow_batch import (
 from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.ordering import LAST, missing_last, put_in_order
 from trajfeed.shards.building.report import Tally
-from trajfeed.shards.guessing.settings import Cut
+from trajfeed.shards.guessing.settings import SegmentRule
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of
@@ -185,7 +185,7 @@ def _inside(table: ArrowBatch, box: list[float], planar: bool) -> Array:
     return np.logical_and(inside, (y >= south) & (y <= north))
 
 
-def _cut(whole: ArrowBatch, cuts: list[Cut], zone: str) -> ArrowBatch:
+def _cut(whole: ArrowBatch, cuts: list[SegmentRule], zone: str) -> ArrowBatch:
     offsets = whole.offsets
     for cut in cuts:
         starts = _starts(whole, offsets, cut, zone)
@@ -202,7 +202,7 @@ def _cut(whole: ArrowBatch, cuts: list[Cut], zone: str) -> ArrowBatch:
     return table
 
 
-def _starts(table: ArrowBatch, offsets: Ints, cut: Cut, zone: str) -> Array:
+def _starts(table: ArrowBatch, offsets: Ints, cut: SegmentRule, zone: str) -> Array:
     """The points at which `cut` begins a new piece. One without a time never does."""
     if cut.kind == "points":
         places = np.arange(table.size) - np.repeat(offsets[:-1], np.diff(offsets))

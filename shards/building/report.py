@@ -33,7 +33,7 @@ class Tally:
     points: Counter[str] = field(default_factory=Counter)
     split_trajectories: Counter[str] = field(default_factory=Counter)
     split_points: Counter[str] = field(default_factory=Counter)
-    signs: Counter[str] = field(default_factory=Counter)  # what `checking` counts
+    signs: Counter[str] = field(default_factory=Counter)  # of a misread, by kind
     examples: dict[str, list[str]] = field(default_factory=dict)  # of whatever earns a note
 
     def add(self, other: "Tally") -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.formats import FORMATS
 from trajfeed.shards.model.schema import MICROSECONDS, TYPES, WELL_KNOWN, ColumnSpec
+from trajfeed.shards.model.vectors import MOST_WIDTH
 from trajfeed.shards.storage.checksum import ChecksumError, Extent, checksum
 
 Value = TypeVar("Value")
@@ -17,7 +18,6 @@ FORMAT_VERSION = 2
 LARGEST_MANIFEST = 2**28
 LARGEST_EXTENT = 2**30
 
-_WIDEST = 65_536
 _CHECKSUM = re.compile(rb'"checksum"\s*:\s*"([0-9a-f]{32})"')
 _BLANK = b"0" * 32
 
@@ -99,7 +99,7 @@ class Manifest:
         """JSON whose `checksum` is that of these very bytes, with its own digits as zeros."""
         fields: dict[str, Any] = {
             "format_version": self.format_version,
-            "checksum": "0" * 32,
+            "checksum": _BLANK.decode(),
             **asdict(self),
         }
         for name, parts in (("width", fields["columns"]), ("view", fields["splits"].values())):
@@ -154,7 +154,9 @@ def _column(name: str, kind: Any, type: str, nulls: bool, width: int = 0, **_: A
     known = WELL_KNOWN.get(_typed(name, str), (kind, type))
     if kind not in ("point", "trajectory") or type not in TYPES or known != (kind, type):
         raise DataError(f"column {name!r} cannot be a {kind} column of type {type}")
-    if _count(width, _WIDEST) and (name in WELL_KNOWN or type in ("string", "timestamp", "bool")):
+    if _count(width, MOST_WIDTH) and (
+        name in WELL_KNOWN or type in ("string", "timestamp", "bool")
+    ):
         raise DataError(f"column {name!r} cannot hold vectors of type {type}")
     return ColumnSpec(name, kind, type, _typed(nulls, bool), width)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trajfeed.shards.formats.contract import EncodedBlock, ShardRanges
-from trajfeed.shards.formats.parquet_pages import CODECS, Chunk, OtherPageError, decode_chunk
+from trajfeed.shards.formats.parquet_pages import CODECS, ColumnChunk, OtherPageError, decode_chunk
 from trajfeed.shards.model.columns import Array
 from trajfeed.shards.model.schema import ALIASES, COORDINATES, MOST_POINTS, WELL_KNOWN, ColumnSpec
 
@@ -167,7 +167,7 @@ def _decode(
         if fits and 0 < counts[0] <= counts[1] <= MOST_POINTS and chunk.compression in CODECS:
             data = memoryview(block.data).cast("B")[start : start + size]
             with contextlib.suppress(OtherPageError):
-                return decode_chunk(Chunk(data, chunk.compression, *counts), column, known)
+                return decode_chunk(ColumnChunk(data, chunk.compression, *counts), column, known)
     coded = [_leaf(column)] if column.type == "string" and column.name != "id" else []
     values = _read(block, [column.name], coded).column(column.name)
     return values.cast(column.field.type) if column.width else values

@@ -33,7 +33,7 @@ class OtherPageError(Exception):
 
 
 @dataclass(frozen=True)
-class Chunk:
+class ColumnChunk:
     """One column of one block: its bytes, and what the footer says of them.
 
     `values` counts nulls too. `size` is that of all the pages once they are decompressed.
@@ -56,7 +56,7 @@ class _Page(NamedTuple):
     values: Array
 
 
-def decode_chunk(chunk: Chunk, column: ColumnSpec, known: dict[object, Array]) -> pa.Array:
+def decode_chunk(chunk: ColumnChunk, column: ColumnSpec, known: dict[object, Array]) -> pa.Array:
     """`chunk`, whose Parquet type is the one that we write for `column`. Strings come as codes.
 
     `known` is shared by the columns of a block, whose rows mostly begin at the same levels.
@@ -197,7 +197,7 @@ class _Values:
         return np.arange(first, first + count, dtype=self._dtype)
 
 
-def _pages(chunk: Chunk, repeats: bool, defines: bool) -> Iterator[_Page]:
+def _pages(chunk: ColumnChunk, repeats: bool, defines: bool) -> Iterator[_Page]:
     data, at, room = chunk.data.toreadonly(), 0, chunk.size
     while at < len(data):
         try:

@@ -112,8 +112,9 @@ def _read_npy(
 ) -> dict[str, pa.Array]:
     first = io.BytesIO(data[starts[0] : ends[0]].tobytes())
     dtype = np.load(first, allow_pickle=False, max_header_size=2**20).dtype
-    header = data[starts + 8] + 256 * data[starts + 9].astype(np.int64)
-    starts = np.minimum(starts + header + np.where(data[starts + 6] == 1, 10, 12), ends)
+    is_short = data[starts + 6] == 1  # version 1 gives the header's size in 2 bytes, not 4
+    size = data[starts[:, None] + np.arange(8, 12)].view("<u4")[:, 0].astype(np.int64)
+    starts = np.minimum(starts + np.where(is_short, 10 + size % 2**16, 12 + size), ends)
     points = _join(data, starts, ends).view(dtype)
     offsets = wrap_numbers(offsets_of((ends - starts) // dtype.itemsize).astype(np.int32))
     arrays = {}

@@ -13,13 +13,15 @@ from trajfeed.shards.guessing.clocks import choose_clock
 from trajfeed.shards.guessing.ids import constant_columns
 from trajfeed.shards.guessing.roles import Chooser
 from trajfeed.shards.guessing.settings import flag
-from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec, Roles
+from trajfeed.shards.guessing.spec import BuildSpec, Roles
+from trajfeed.shards.guessing.time_formats import CLOCKS, fitting
 from trajfeed.shards.guessing.where import Where, mentioned
-from trajfeed.shards.model.schema import ALIASES, WELL_KNOWN, ColumnSpec
+from trajfeed.shards.model.schema import ALIASES, COORDINATES, WELL_KNOWN, ColumnSpec
 from trajfeed.shards.sources.layouts import SCENE
 from trajfeed.shards.sources.rows import FILE_COLUMNS, Fact, Reader, Rows, Scan, quote, simple
 from trajfeed.shards.sources.values.lists import holds_lists, is_list, parse_lists, unpack
 from trajfeed.shards.sources.values.numbers import (
+    NUMBER,
     is_number,
     is_text,
     matches,
@@ -204,10 +206,12 @@ def _choose_order(spec: BuildSpec, sample: Rows, chooser: Chooser, scan: Scan) -
             and matches(values, r"\s*\d+([-/.]\d+[-/.]\d+|\W[A-Za-z]{3}\W\d+).*").any()
         ):
             clock = choose_clock(sample, Roles({"time": name}), None, "UTC", scan, optional=False)
-        elif (
-            is_text(values.type) and matches(values, r"\s*\d:\d\d:\d\d").any()
-        ):  # 9:00 before 10:00
-            clock = Clock("%H:%M:%S")
+        elif is_text(values.type) and len(text := without_blanks(values).drop_null()):
+            # As text, 10 would come before 9, and 10:00 before 9:00.
+            if matches(text, NUMBER).mean() > 0.5:
+                spec.order_by_number.add(name)
+            elif matches(text, r"\d\d?:\d\d.*").mean() > 0.5:
+                clock = Clock(next(iter(fitting(text, CLOCKS)), CLOCKS[0]))
         spec.order[name] = clock
 
 

@@ -15,8 +15,8 @@ from trajfeed.shards.guessing.describe import describe
 from trajfeed.shards.guessing.extras import choose_extras, split_type
 from trajfeed.shards.guessing.roles import Chooser
 from trajfeed.shards.guessing.settings import Cleaning, Reading, Splitting
-from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec, Roles
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.guessing.spec import BuildSpec, Roles
+from trajfeed.shards.model.schema import COORDINATES, ColumnSpec
 from trajfeed.shards.sources.layouts import LAYOUTS, SCENE, Layout
 from trajfeed.shards.sources.names import NAMES, PLACE_IDS, axes_in_name, stem_of
 from trajfeed.shards.sources.rows import (

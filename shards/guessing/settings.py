@@ -66,12 +66,12 @@ class Reading:
             raise UsageError(f"--encoding {self.encoding!r} is not known. Try cp1251.") from None
 
 
-class Cut(NamedTuple):
+class SegmentRule(NamedTuple):
     kind: str
     amount: int  # microseconds, or points
 
     @classmethod
-    def parse(cls, text: str) -> "Cut":
+    def parse(cls, text: str) -> "SegmentRule":
         kind, _, amount = str(text).strip().lower().partition(":")
         match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([a-z]*)", amount)
         if kind == "day" and not amount:
@@ -103,7 +103,7 @@ class Cleaning:
     def __post_init__(self) -> None:
         is_many = isinstance(self.segment, Iterable) and not isinstance(self.segment, str)
         self.segment = list(self.segment) if is_many else [str(self.segment)]
-        self.cuts = [Cut.parse(text) for text in self.segment]
+        self.cuts = [SegmentRule.parse(text) for text in self.segment]
         self.bbox = self.box = None if self.bbox is None else _box(self.bbox)
         _one_of("--bbox-drop", self.bbox_drop, ("point", "trajectory"))
         if self.bbox_drop != "point" and self.box is None:
@@ -208,14 +208,12 @@ def _box(bbox: Sequence[float] | str) -> list[float]:
 
 
 def _zone(name: str) -> str:
-    zone = "UTC" if name.upper() in ("UTC", "Z", "GMT") else name
-    if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?", zone):
-        zone = f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-    if find_zone(zone) is None:
+    """A zone's name as DuckDB takes it: UTC, +08:00 or Asia/Shanghai."""
+    if (zone := find_zone(name)) is None:
         raise UsageError(
             f"--timezone {name!r} is not known. Use a name such as Asia/Shanghai, or +08:00."
         )
-    return str(getattr(find_zone(zone), "key", zone))
+    return str(zone) if str(zone) == "UTC" else str(zone).removeprefix("UTC")
 
 
 def _one_of(flag: str, value: str | None, choices: Sequence[str] | Mapping[str, Any]) -> None:

@@ -17,8 +17,6 @@ from trajfeed.shards.sources.values.times import Clock
 from trajfeed.shards.sources.values.types import Spelling
 from trajfeed.shards.sources.values.zones import has_summer_time
 
-COORDINATES = ("lon", "lat", "x", "y")
-
 
 @dataclass
 class Roles:
@@ -74,6 +72,7 @@ class BuildSpec:
     thousands: dict[str, str] = field(default_factory=dict)  # the mark between them, by column
     missing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by column or coordinate
     order: dict[str, Clock | None] | None = None  # --order's columns; a clock for written dates
+    order_by_number: set[str] = field(default_factory=set)  # those of them that hold numbers
     split_column: str | None = None
     split_salt: int = 0  # sets a new split of stored data apart from the old
     where: Where | None = None

@@ -16,7 +16,7 @@ from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.formats.contract import EncodedBlock
 from trajfeed.shards.formats.foreign import FOREIGN_FORMATS
 from trajfeed.shards.model.columns import Array
-from trajfeed.shards.model.schema import MICROSECONDS, conform, guess_time_unit
+from trajfeed.shards.model.schema import ALIASES, MICROSECONDS, conform, guess_time_unit
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.storage.address import Address, Url
@@ -81,7 +81,7 @@ def index(
     if time_unit not in (None, *MICROSECONDS):
         raise UsageError(f"time_unit must be one of {', '.join(MICROSECONDS)}, not {time_unit!r}.")
     urls = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    files, _, _ = list_files([os.fspath(each) for each in urls], None, storage_options)
+    files, _, _ = list_files([os.fspath(each) for each in urls], None, storage_options, retry)
     files = [file for file in files if file.suffix != ".json"] or files  # side files of exports
     settings = WriteSettings(append=append, overwrite=overwrite)
     with Draft(url, settings, storage_options, beside_other_files=True, retry=retry) as draft:
@@ -169,6 +169,11 @@ class _Indexer:
         present = FOREIGN_FORMATS[format].schema(block.footer).names
         if missing := set(self._columns or ()).difference(present):
             raise DataError(f"it has no column {min(missing)!r}, only: {', '.join(present)}.")
+        for alias in ALIASES.keys() & (self._columns or ()):
+            if ours := set(present).difference(self._columns or ()).intersection(ALIASES[alias]):
+                raise DataError(
+                    f"its column {min(ours)!r} would be read in place of {alias!r}. {_USE_BUILD}"
+                )
         if (points := FOREIGN_FORMATS[format].least_points(block)) <= LARGEST_GROUP_POINTS:
             table = FOREIGN_FORMATS[format].decode_foreign(block, self._columns or present)
             if not len(table):

@@ -130,6 +130,11 @@ def to_arrow(name: str, column: Column) -> pa.Array:
     return wrap_numbers(column)
 
 
+def one_chunk(chunks: pa.ChunkedArray) -> pa.Array:
+    """One array, copied only if there are several."""
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
 def plain(array: pa.Array) -> pa.Array:
     """`array` without dictionary encoding or string views, which few Arrow functions take."""
     if pa.types.is_dictionary(array.type):

@@ -152,7 +152,7 @@ def table_to_batch(
     rows: dict[str, Column] = {}
     notes = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        array = columns.one_chunk(chunks)
         if not pa.types.is_list(array.type):
             rows[name] = columns.from_arrow(array, nulls=name in with_nulls)
             notes[name] = nullable(array.type, rows[name])

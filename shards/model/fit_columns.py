@@ -43,8 +43,9 @@ def _cast(array: pa.Array, column: ColumnSpec) -> pa.Array:
     if values.type == target or not (numbers or values.null_count == len(values)):
         return array
     with contextlib.suppress(pa.ArrowException):
-        if numbers:  # in memory, NaN stands for a null integer
-            values = pa.array(values.to_numpy(zero_copy_only=False), from_pandas=True)
+        if numbers:
+            if pa.types.is_floating(values.type):  # in memory, NaN stands for a null integer
+                values = pa.array(values.to_numpy(zero_copy_only=False), from_pandas=True)
             if not (cast := values.cast(target)).cast(values.type).equals(values):
                 return array
         else:

@@ -8,8 +8,9 @@ import numpy as np
 from trajfeed.shards.errors import MissingColumnError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.schema import COORDINATES
 
-POSITIONS = frozenset(("lon", "lat", "x", "y"))
+POSITIONS = frozenset(COORDINATES)
 MERCATOR_RADIUS = 6_378_137.0
 UNITS_PER_DEGREE = MERCATOR_RADIUS * math.pi / 180
 

@@ -8,9 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.model.columns import TIMESTAMP, plain, vector_type, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import (
+    TIMESTAMP,
+    Ints,
+    one_chunk,
+    plain,
+    vector_type,
+    view_numbers,
+    wrap_numbers,
+)
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.model.time_units import UNIX_UNITS, guess_unit
+from trajfeed.shards.model.values import as_text
 from trajfeed.shards.model.vectors import as_vectors, is_list, list_lengths
 
 TYPES = {
@@ -55,6 +64,11 @@ class ColumnSpec:
         return f"{self.name} ({self.type}{f'[{self.width}]' if self.width else ''}, a {self.kind})"
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it holds integers or booleans, which have no NaN to stand for a null."""
+        return "int" in self.type or self.type == "bool"
+
+    @property
     def field(self) -> pa.Field:
         type = vector_type(TYPES[self.type], self.width) if self.width else TYPES[self.type]
         nullable = not self.width and self.name not in COORDINATES
@@ -77,7 +91,7 @@ def conform(table: pa.Table, time_unit: str = "us", known: Sequence[ColumnSpec] 
     """
     if len(set(table.column_names)) < table.num_columns:
         raise DataError(f"Two columns have the same name: {', '.join(table.column_names)}.")
-    arrays = {name: _one_chunk(table[name]) for name in table.column_names}
+    arrays = {name: one_chunk(table[name]) for name in table.column_names}
     if "seq" in arrays and is_list(arrays["seq"].type) and not {"lon", "x", "loc"} & set(arrays):
         arrays.update(_split_seq(arrays.pop("seq")))
     if "ts_seq" in arrays and "time" not in arrays:
@@ -120,12 +134,19 @@ def conform(table: pa.Table, time_unit: str = "us", known: Sequence[ColumnSpec] 
     return pa.Table.from_arrays([arrays[f.name].cast(f.type) for f in schema], schema=schema)
 
 
+def row_lengths(table: pa.Table) -> Ints:
+    """The points in each row of a table that `conform` returned."""
+    lists = next(column for column in table.columns if pa.types.is_list(column.type))
+    lengths = [np.diff(view_numbers(chunk.offsets)) for chunk in lists.chunks]
+    return np.concatenate(lengths, dtype=np.int64)
+
+
 def guess_time_unit(table: pa.Table) -> str | None:
     """The unit of a table's numeric times, by their size; None if it has none."""
     name = next((n for n in ("time", "ts_seq") if n in table.column_names), None)
     if name is None or not is_list(table[name].type):
         return None
-    values = _one_chunk(table[name]).flatten().drop_null()
+    values = one_chunk(table[name]).flatten().drop_null()
     if not len(values) or not _is_number(values.type):
         return None
     return guess_unit(view_numbers(values))
@@ -149,10 +170,6 @@ def _is_one_vector(
         return False
     is_marked = not type.value_field.nullable
     return is_marked or bool(((own != points) & (own >= 0) & (points >= 0)).any())
-
-
-def _one_chunk(chunks: pa.ChunkedArray) -> pa.Array:
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 
 def _is_number(type: pa.DataType) -> bool:
@@ -205,6 +222,11 @@ def _stored(name: str, values: pa.Array, time_unit: str) -> pa.Array:
             target = type
         if target not in TYPES.values():
             raise TypeError("shards hold numbers, booleans, strings and times")
+        if target == pa.string() and pa.types.is_floating(type):  # Arrow would write 1e+10
+            coded = values.dictionary_encode()
+            values = pa.array(map(as_text, coded.dictionary.to_pylist()), target).take(
+                coded.indices
+            )
         values = values.cast(target, safe=not pa.types.is_timestamp(type))  # drops nanoseconds
     except (pa.ArrowException, TypeError) as error:
         raise DataError(

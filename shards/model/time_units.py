@@ -11,6 +11,9 @@ UNIX_UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 UNITS = {**UNIX_UNITS, "min": 6e7, "h": 3.6e9, "d": 8.64e10}
 
+LIKE_UNIX_TIME = 5 * 10**8, 4 * 10**12
+"""Microseconds between these were likely meant as seconds from 1985 or milliseconds to 2096."""
+
 _LATEST = 2e16  # microseconds: the year 2603
 _RECENT = 6e14, 4.2e15  # 1989 to 2103, which has another size in each unit
 _SPELLINGS = {
@@ -39,7 +42,8 @@ def guess_unit(numbers: Array, name: str = "") -> str | None:
         return None
     size = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0  # 0 fits every unit
     stated = unit_in_name(name)
-    if stated in UNIX_UNITS or (stated and size * UNITS[stated] < _LATEST):  # not a minimum
+    # A `time_min` that holds Unix seconds is a minimum, not minutes.
+    if stated in UNIX_UNITS or (stated and size * UNITS[stated] < _LATEST):
         return stated
     return next((unit for unit, micros in UNIX_UNITS.items() if size * micros < _LATEST), "ns")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from trajfeed.shards.errors import DataError, MissingColumnError
 from trajfeed.shards.model.columns import Array, public
-from trajfeed.shards.model.values import as_column, as_scalar, as_text, notes_after
+from trajfeed.shards.model.values import as_column, as_scalar, as_text, from_tensor, notes_after
 
 
 def position_columns(names: Collection[str]) -> tuple[str, ...]:
@@ -172,9 +172,7 @@ class Trajectory(Item):
         trajectory_columns: Mapping[str, Any] | None = None,
     ) -> None:
         try:
-            pairs = np.asarray(
-                seq.detach().cpu().double() if hasattr(seq, "detach") else seq, np.float64
-            )
+            pairs = np.asarray(from_tensor(seq), np.float64)
         except (TypeError, ValueError) as error:
             raise DataError(f"seq must hold pairs of numbers: {error}") from None
         if pairs.size == 0:

@@ -30,7 +30,7 @@ def as_column(name: str, values: Any, *, keep_datetimes: bool = False) -> Column
     if isinstance(values, Strings):
         return values
     try:
-        typed = _typed(name, _from_tensor(values))
+        typed = _typed(name, from_tensor(values))
         column: Column = _from_any_arrow(name, typed) if isinstance(typed, pa.Array) else typed
     except DataError:
         raise
@@ -66,7 +66,7 @@ def notes_after(
             continue
         if column.ndim > 1:
             continue
-        typed = _typed(name, _from_tensor(values))
+        typed = _typed(name, from_tensor(values))
         if isinstance(typed, pa.Array) and (note := nullable(typed.type, column)):
             notes[name] = note if old is None or isinstance(old, Nullable) else old
     return notes
@@ -74,7 +74,7 @@ def notes_after(
 
 def as_scalar(value: Any) -> Any:
     """A single value out of its tensor, array or Arrow wrapping; None for pandas' missing ones."""
-    value = _from_tensor(value)
+    value = from_tensor(value)
     if isinstance(value, np.ndarray):
         value = value[()]
     if isinstance(value, np.datetime64):
@@ -95,7 +95,8 @@ def as_text(value: Any) -> str | None:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _from_tensor(values: Any) -> Any:
+def from_tensor(values: Any) -> Any:
+    """A tensor as a NumPy array, and anything else as it is."""
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()

@@ -9,6 +9,7 @@ from trajfeed.shards.errors import UsageError
 from trajfeed.shards.extras import import_extra
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Array
+from trajfeed.shards.model.values import from_tensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -108,7 +109,4 @@ def _up_to_the_end(tokens: Array) -> Array:
 
 
 def _as_array(values: Any) -> Array:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() else values  # NumPy lacks bfloat16
-    return np.asarray(values)
+    return np.asarray(from_tensor(values))

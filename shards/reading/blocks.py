@@ -25,7 +25,7 @@ from trajfeed.shards.storage.checksum import Extent
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.shards.storage.location import Location
 
-_DECODER_VERSION = 1
+_DECODER_VERSION = 2
 """Part of every cache key. Raise it when the same block would decode to other bytes."""
 _FOOTERS_KEPT = 128
 _CLOUD_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https")
@@ -217,8 +217,7 @@ def _open_root(root: str, dataset: Location) -> Location:
             f"The manifest of {dataset.name} points to files in {home.name}. A remote dataset may "
             "not reach local files; index them into a local folder."
         )
-    same_host = ours.is_s3 or ours.path.split("/")[0] == theirs.path.split("/")[0]
-    if ours.protocol == theirs.protocol and same_host:
+    if ours.server == theirs.server:
         home.address = dataclasses.replace(theirs, user=ours.user, query=ours.query)
     elif not dataset.is_local:
         home.options = {}

@@ -17,7 +17,7 @@ from trajfeed.shards.model.trajectory import missing_column, position_columns
 from trajfeed.shards.reading.blocks import StoredBlocks
 from trajfeed.shards.reading.picked import parts_of
 from trajfeed.shards.reading.samples import Source
-from trajfeed.shards.reading.viewed import ViewBlocks, read_picked
+from trajfeed.shards.reading.viewed import ViewBlocks, base_of, read_picked
 from trajfeed.shards.storage.background import read_ahead
 from trajfeed.shards.storage.cache import Cache
 from trajfeed.shards.storage.counters import Counters
@@ -50,7 +50,7 @@ def read_tables(source: Source, columns: Sequence[ColumnSpec]) -> Iterator[pa.Ta
     """The same as tables with a sample a row, in stored types and with nulls."""
     blocks = range(len(source.table))
     if not isinstance(source, ViewBlocks):
-        return read_ahead(lambda n: source.read_table(n, columns), blocks, source.width)
+        return read_ahead(lambda n: base_of(source).read_table(n, columns), blocks, source.width)
     found = read_picked(source, columns, blocks)
     return (b.table(columns, part) for b in found for part in parts_of(len(b), b.sliding))
 

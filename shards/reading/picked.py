@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.catalog.view_table import Picks
-from trajfeed.shards.model.columns import Ints, view_numbers, wrap_numbers
+from trajfeed.shards.model.columns import Ints, one_chunk, wrap_numbers
 from trajfeed.shards.model.ragged import offsets_of, points_of_rows
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.schema import ColumnSpec, row_lengths
 
 OFFSET = ColumnSpec("offset", "trajectory", "int64")
 """Where a sliding sample starts in its stored trajectory."""
@@ -37,12 +37,6 @@ class PickedBlock:
     picks: Picks
     places: Ints
     sliding: int
-
-    @staticmethod
-    def lengths_in(table: pa.Table) -> Ints:
-        lists = next(column for column in table.columns if pa.types.is_list(column.type))
-        lengths = [np.diff(view_numbers(chunk.offsets)) for chunk in lists.chunks]
-        return np.concatenate(lengths, dtype=np.int64)
 
     def __len__(self) -> int:
         return len(self.picks)
@@ -93,8 +87,7 @@ class PickedBlock:
 
     @cached_property
     def _offsets(self) -> Ints:
-        return offsets_of(self.lengths_in(self.stored))
+        return offsets_of(row_lengths(self.stored))
 
     def _whole(self, name: str) -> pa.Array:
-        chunks = self.stored[name]
-        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        return one_chunk(self.stored[name])

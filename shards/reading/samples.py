@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Column, Ints
@@ -106,6 +105,3 @@ class Source(Protocol):
         self, block: int, columns: Sequence[ColumnSpec], counters: Counters, shared: bool = False
     ) -> TrajectoryBatch:
         """The same, with a row for each sample."""
-
-    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
-        """The same in stored types, nulls included."""

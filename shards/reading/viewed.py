@@ -24,7 +24,8 @@ from trajfeed.shards.model.columns import (
 )
 from trajfeed.shards.model.convert import batch_to_table, join_batches
 from trajfeed.shards.model.fit_columns import fit_columns
-from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.kinds import Nullable
+from trajfeed.shards.model.schema import ColumnSpec, row_lengths
 from trajfeed.shards.reading.blocks import HeldBlocks, StoredBlocks
 from trajfeed.shards.reading.picked import OFFSET, PickedBlock
 from trajfeed.shards.reading.samples import Samples, SampleTable, Source
@@ -94,14 +95,11 @@ class ViewBlocks:
     ) -> TrajectoryBatch:
         return self.samples(block, columns, counters, shared).gather()
 
-    def read_table(self, block: int, columns: Sequence[ColumnSpec]) -> pa.Table:
-        return self.picked(block, columns).table(columns)
-
     def picked(self, block: int, columns: Sequence[ColumnSpec], keep: bool = False) -> PickedBlock:
         """One block in stored types. With `keep`, a remote one goes through the cache."""
         number = int(self.table.block[block])
         stored = self.base.read_table(number, self.stored_columns(columns), keep)
-        picks, rows = self._picks(block, PickedBlock.lengths_in(stored))
+        picks, rows = self._picks(block, row_lengths(stored))
         first = int(self.base.table.first[number])
         return PickedBlock(number, first, stored, picks, rows, self.table.sliding)
 
@@ -169,6 +167,10 @@ class ViewBlocks:
         joined: dict[str, Column],
         columns: Sequence[ColumnSpec],
     ) -> Samples:
+        notes = {
+            c.name: Nullable(np.dtype(c.type)) for c in columns if c.nulls and c.name in joined
+        }
+        data = data.replace(notes={**data.notes, **notes}) if notes else data
         if not self.table.sliding:
             return Samples(data, rows, starts, data.lengths[rows], data.index[rows], joined)
         own = {**joined, OFFSET.name: starts}

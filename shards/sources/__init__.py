@@ -1,1 +1,1 @@
-"""Raw files to tables of rows. A source knows a kind of file, and nothing about trajectories."""
+"""Raw files to tables of rows, and the usual names and layouts of their columns."""

@@ -45,7 +45,7 @@ class Archive:
     """A zip file whose members share one handle, so that its directory is read only once."""
 
     def __init__(self, location: Location, path: str) -> None:
-        self._place = location, path
+        self.path, self._place = path, (location, path)
         self._lock = threading.Lock()
         self._zip: zipfile.ZipFile | None = None
 
@@ -74,15 +74,23 @@ class File:
     is_dataset: bool = False
     data: bytes | None = field(default=None, repr=False)  # if it was fetched ahead
     relative: str = ""  # the path from the folder that all inputs share
-    guessed: set[str] = field(
-        default_factory=set, compare=False
-    )  # encodings, as reading finds them
+    guessed: set[str] = field(default_factory=set, compare=False)  # encodings that were met
 
     @property
     def plain_path(self) -> str:
         """The path without a URL's query or the suffix of a compression."""
         path = self.path.partition("?")[0] if "://" in self.path else self.path
         return path.rpartition(".")[0] if path.lower().endswith(COMPRESSIONS) else path
+
+    @property
+    def is_compressed(self) -> bool:
+        """By its name."""
+        return self.path.removeprefix(self.plain_path).startswith(".")
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether another library can open `path` as it is."""
+        return self.location.is_local and not self.archive and not self.is_compressed
 
     @property
     def suffix(self) -> str:

@@ -43,7 +43,7 @@ class Inputs:
     def fraction(self, done: int, rows: int) -> tuple[int, int | None]:
         """Progress after `done` bytes; in `rows` where the size of the text is not known."""
         first = self.files[0]
-        is_known = done and first.plain_path == first.path
+        is_known = done and not first.is_compressed
         return (min(done, self.size), self.size) if is_known else (rows, None)
 
     def share_out(self, request: Request, size: int, whole: Collection[str] = ()) -> list["Inputs"]:
@@ -63,14 +63,15 @@ class Inputs:
                     shares.append([])
                     room = 0 if piece.span else size
                 shares[-1].append(piece)
-                room -= piece.size * (1 if piece.plain_path == piece.path else _COMPRESSION)
+                room -= piece.size * (_COMPRESSION if piece.is_compressed else 1)
         return [Inputs(files, self.layout, []) for files in shares]
 
     def name_other_format(self, failure: str) -> str | None:
         """A better message, if `failure` begins with a file of a format that is not read."""
         blamed = (f for f in self.files if re.match(re.escape(f.name) + "[ ,:]", failure))
         file = None if self.frame else next(blamed, None)
-        return name_format(file) if file and not file.is_dataset else None
+        is_read = not file or file.is_dataset or file.suffix == ".gpkg"  # which is SQLite inside
+        return name_format(file) if file and not is_read else None
 
     def describe(self) -> str:
         first, others = self.files[0], len(self.files) - 1

@@ -49,7 +49,7 @@ def list_files(
         for file, wanted in found
     ]
     shapefiles = {file.name.rpartition(".")[0] for file, _ in found if file.suffix == ".shp"}
-    files: dict[tuple[str, Archive | None], File] = {}
+    files: dict[tuple[str, str, str], File] = {}
     passed = []
     for (file, wanted), labels in zip(found, by_path, strict=True):
         if file.suffix in gis.SIDE_FILES and file.name.rpartition(".")[0] in shapefiles:
@@ -58,7 +58,8 @@ def list_files(
             passed.append(file.name)
         else:
             labelled = replace(file, labels={**file.labels, **labels}) if labels else file
-            files.setdefault((file.path, file.archive), labelled)
+            place = file.location.address.protocol, file.path, getattr(file.archive, "path", "")
+            files.setdefault(place, labelled)
     if not files:
         others = f", only others such as {passed[0]}. Name those to read them" if passed else ""
         names = ", ".join(Location(url, options).name for url in urls)
@@ -176,17 +177,15 @@ def _sift(
         ):
             continue
         inner = path[len(root) :].lstrip("/")
-        folders = inner.split("/")[:-1]
-        labels = dict(map(_partition, (folder for folder in folders if "=" in folder)))
-        file = File(location, path, shown_root + inner, sizes[path], labels=labels)
+        file = File(location, path, shown_root + inner, sizes[path], labels=_partitions(inner))
         holds_rows = _holds_rows(file, inner, asked) and not path.startswith(datasets)
         yield file, None if holds_rows else False
 
 
-def _partition(folder: str) -> tuple[str, str | None]:
-    """The column in a folder name such as `taxi=7`, as Spark and Hive write it."""
-    name, _, value = folder.partition("=")
-    return name, None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+def _partitions(path: str) -> dict[str, str | None]:
+    """The columns in folder names such as `taxi=7`, as Spark and Hive write them."""
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
 def _members(file: File) -> Iterator[tuple[File, bool | None]]:
@@ -197,7 +196,8 @@ def _members(file: File) -> Iterator[tuple[File, bool | None]]:
         raise file.failure(error) from None
     for entry in sorted(entries, key=lambda entry: _natural(entry.filename)):
         name = f"{file.name}/{entry.filename}"
-        member = File(file.location, entry.filename, name, entry.file_size, archive, file.labels)
+        labels = {**file.labels, **_partitions(entry.filename)}
+        member = File(file.location, entry.filename, name, entry.file_size, archive, labels)
         holds_rows = _holds_rows(member, entry.filename) and member.suffix != ".zip"
         yield member, len(entries) == 1 or (None if holds_rows else False)
 

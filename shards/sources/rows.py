@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from trajfeed.shards.errors import DataError
-from trajfeed.shards.model.columns import Ints, wrap_numbers
+from trajfeed.shards.model.columns import Ints, one_chunk, wrap_numbers
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.layouts import Layout
 
@@ -129,8 +129,7 @@ class Rows:
     def column(self, name: str) -> pa.Array:
         """The column `name` as one array, from the table or else from the files' paths."""
         if self.table.schema.get_field_index(name) >= 0:
-            values = self.table[name]
-            values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+            values = one_chunk(self.table[name])
             return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
         return self.by_file(
             [
@@ -202,8 +201,9 @@ def list_names(names: Sequence[str], most: int = 24) -> str:
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def quote(value: object, most: int = 60) -> str:
+def quote(value: object) -> str:
     """A user's value, short and safe enough for a message."""
+    most = 60
     if isinstance(value, str | bytes) and len(value) > most:
         return f"{value[:most]!r}…"
     text = repr(value)

@@ -77,7 +77,8 @@ def read_text(file: File, encoding: str | None, size: int) -> Iterator[tuple[byt
             data, following = block, next(blocks, b"")
             if not encoding and (first or not block.isascii()):
                 at_start = first and not (file.span and file.span[0])
-                encoding = encoding_of(block + following[:4], at_start=at_start)
+                cut_letters = re.split(rb"[\0-\x7f]", following, maxsplit=1)[0]
+                encoding = encoding_of(block + cut_letters, at_start=at_start)
                 file.guessed.update(filter(None, [encoding]))
             if encoding:
                 decoder = decoder or codecs.getincrementaldecoder(encoding)("trajfeed-mark")

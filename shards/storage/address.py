@@ -12,6 +12,8 @@ from trajfeed.shards.errors import UsageError
 Url: TypeAlias = str | os.PathLike[str]
 
 _URL = re.compile(r"([a-zA-Z][\w+.:-]*)://(?:([^/]*)@)?([^?]*)(?:\?(.*))?", re.DOTALL)
+_PASSWORD = re.compile(r"[^/\[]*:(?!\d+/).*@|[^?]*://[^/]*:[^/]*@", re.DOTALL)
+_BUCKET_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|sas|header|connection", re.I)
 
 
@@ -27,7 +29,8 @@ class Address:
     @classmethod
     def parse(cls, url: Url) -> "Address":
         if not isinstance(url, str | os.PathLike) or not os.fspath(url):
-            raise UsageError(f"Expected a path or a URL, not {url!r:.80}.")
+            found = "an empty one" if isinstance(url, str) else f"a {type(url).__name__}"
+            raise UsageError(f"Expected a path or a URL, not {found}.")
         text = os.fspath(url).removeprefix("file://")
         match = _URL.fullmatch(text)
         if not match:
@@ -37,12 +40,12 @@ class Address:
                 )
             return cls("file", os.path.abspath(os.path.expanduser(text)))
         protocol, user, path, query = match.groups("")
-        if re.match(
-            r"[^/\[]*:(?!\d+/).*@", path + query, re.DOTALL
-        ):  # not echoed: it is a password
+        if _PASSWORD.match(path + query):
             raise UsageError(
                 f"This {protocol}:// URL holds a password. Pass it as a storage option."
             )
+        if protocol.lower() in ("abfs", "abfss") and user and ":" not in user:  # a container
+            user, path = "", f"{user}@{path}"
         address = cls(protocol.lower(), path.rstrip("/"), user, query)
         if (query and not address.is_http) or (user and address.is_s3):
             raise UsageError(
@@ -57,6 +60,13 @@ class Address:
     @property
     def is_s3(self) -> bool:
         return self.protocol in ("s3", "s3a")
+
+    @property
+    def server(self) -> tuple[str, str]:
+        """Equal for two addresses that may be given the same credentials."""
+        host = self.path.split("/")[0]
+        is_bucket = self.protocol in _BUCKET_PROTOCOLS
+        return self.protocol, host.partition("@")[2] if is_bucket else host
 
     def __str__(self) -> str:
         return self.path if self.protocol == "file" else f"{self.protocol}://{self.path}"

@@ -49,10 +49,11 @@ def upload_in_parts(request: Request, source: str, key: str) -> None:
                 part = {"PartNumber": len(parts) + 1}
                 tag = request("upload_part", Body=data, **part, **upload)["ETag"]
                 parts.append({**part, "ETag": tag})
-        request("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
-    except NotFoundError:  # a retry may have met its own first success
-        if request("head_object", Key=key)["ContentLength"] != size:
-            raise
+        try:
+            request("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+        except NotFoundError:  # a retry may have met its own first success
+            if request("head_object", Key=key)["ContentLength"] != size:
+                raise
     except Exception:
         with contextlib.suppress(StorageError):
             request("abort_multipart_upload", **upload)

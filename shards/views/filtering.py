@@ -14,6 +14,7 @@ from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow, view_numbers
 from trajfeed.shards.model.convert import table_to_batch
 from trajfeed.shards.model.ragged import offsets_of
+from trajfeed.shards.model.time_units import LIKE_UNIX_TIME
 from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.model.values import as_column, as_text
 from trajfeed.shards.reading.opening import choose_columns
@@ -24,8 +25,6 @@ from trajfeed.shards.views.scan import Scanner
 from trajfeed.shards.views.values import start_column, times_at, trajectory_column
 
 Where = str | Callable[[TrajectoryBatch], Any]
-
-_LIKE_UNIX_TIME = 5 * 10**8, 4 * 10**12  # from 1985 in seconds to 2096 in milliseconds
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _time(data: Scanner, time: Any) -> _Test:
         start = end = NO_TIME
     if NO_TIME in (start, end):
         raise UsageError(f"time must be {form}, not {time!r}.")
-    low, high = _LIKE_UNIX_TIME
+    low, high = LIKE_UNIX_TIME
     is_like_unix = any(_is_number(moment) and low < moment < high for moment in ends)
     if is_like_unix and _typical_time(data, column) > high:
         raise UsageError(

@@ -61,7 +61,7 @@ def join(
     pieces = list(data.scan([] if by_index else [on], summarise, ("join", on, missing, contents)))
     with_nulls = {n for piece in pieces for names in piece["with_nulls"].to_pylist() for n in names}
     columns = [
-        dataclasses.replace(c, nulls=c.name in with_nulls and ("int" in c.type or c.type == "bool"))
+        dataclasses.replace(c, nulls=c.name in with_nulls and c.is_whole)
         for c in specs_of(added.schema)
     ]
     return data.view(pieces, joined=added.column_names), (*data.columns, *columns)

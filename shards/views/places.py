@@ -6,6 +6,7 @@ import numpy as np
 
 from trajfeed.shards.errors import NoSuchRowError, UsageError
 from trajfeed.shards.model.columns import Array, Ints
+from trajfeed.shards.model.values import from_tensor
 from trajfeed.shards.reading.picked import PickedBlock
 from trajfeed.shards.reading.viewed import ViewBlocks
 from trajfeed.shards.storage.checksum import checksum
@@ -39,11 +40,9 @@ def select(data: Scanner, rows: Any) -> ViewBlocks:
 
 def row_numbers(rows: Any, size: int) -> Ints:
     """`rows`, which are numbers or a mask, as places among `size`. Negatives count from the end."""
-    if hasattr(rows, "detach"):
-        rows = rows.detach().cpu()
-    elif hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):  # a set, a generator
+    if hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):  # a set, a generator
         rows = list(rows)
-    numbers = np.asarray(rows)
+    numbers = np.asarray(from_tensor(rows))
     if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iub"):
         raise UsageError(
             f"Rows are chosen by a list of whole numbers or a mask, not by {rows!r:.60}. To choose "

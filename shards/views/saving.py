@@ -38,7 +38,7 @@ def save_view(
             "This data is in memory, and a saved view only points to stored shards. Store its "
             "points with write(data, url)."
         )
-    if storage_options is None and Location(url).address.protocol == base.location.address.protocol:
+    if storage_options is None and Location(url).address.server == base.location.address.server:
         storage_options = base.location.options
     homes = {base.home(shard).name: base.home(shard) for shard in base.shards}
     _check_place(Location(url, storage_options), [*homes.values()], overwrite)
@@ -98,7 +98,7 @@ def _way(view: Location, home: Location) -> str | None:
 
 
 def _register(view: ViewBlocks, base: StoredBlocks, location: Location, build: str) -> None:
-    """Indexed files need no note: `gc` never removes them."""
+    """Indexed files get no note: the `gc` of the dataset that indexes them never removes them."""
     needed = defaultdict(list)
     for shard in shards_of(view):
         if not shard.time_unit:

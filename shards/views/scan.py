@@ -18,7 +18,7 @@ from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.reading.viewed import ViewBlocks, base_of, read_picked
 from trajfeed.shards.storage.checksum import checksum
 
-_SCAN_VERSION = 1
+_SCAN_VERSION = 2
 """Part of every cache key. Raise it when the same scan would give another result."""
 _BLOCKS_A_PIECE = 64
 """A piece takes seconds, so a process that waits for another's piece does not lose patience."""

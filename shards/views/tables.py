@@ -10,6 +10,7 @@ import pyarrow as pa
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.columns import wrap_numbers
 from trajfeed.shards.model.schema import ColumnSpec
+from trajfeed.shards.model.values import from_tensor
 from trajfeed.shards.storage.address import Url
 
 
@@ -35,9 +36,7 @@ def _convert(table: Any, key: ColumnSpec) -> pa.Table:
         if isinstance(table, list):
             return pa.Table.from_pylist(table)
         if isinstance(table, Mapping):
-            arrays = {
-                n: v.detach().cpu().numpy() if hasattr(v, "detach") else v for n, v in table.items()
-            }
+            arrays = {name: from_tensor(values) for name, values in table.items()}
             return pa.table({n: wrap_numbers(v) if _is_matrix(v) else v for n, v in arrays.items()})
         if hasattr(table, "__arrow_c_stream__"):
             return pa.table(table)

@@ -14,7 +14,7 @@ from trajfeed.shards.formats import FORMATS
 from trajfeed.shards.formats.contract import ShardWriter
 from trajfeed.shards.model.columns import Array, view_numbers
 from trajfeed.shards.model.ragged import offsets_of
-from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec
+from trajfeed.shards.model.schema import MOST_POINTS, ColumnSpec, row_lengths
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.storage.local import move_into_place
 from trajfeed.shards.storage.location import Location
@@ -23,7 +23,7 @@ from trajfeed.shards.units import parse_size
 from trajfeed.shards.writing.intake import admit
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.shuffle import Shuffle
-from trajfeed.shards.writing.summary import SplitSummary, lengths_of
+from trajfeed.shards.writing.summary import SplitSummary
 
 _BYTES_A_POINT, _BYTES_A_VECTOR_POINT = 512, 64
 _SHARD_BYTES = 4_000_000_000
@@ -70,7 +70,7 @@ class SplitWriter:
         return self._summary
 
     def _cut(self, table: pa.Table) -> None:
-        offsets, start = offsets_of(lengths_of(table)), 0
+        offsets, start = offsets_of(row_lengths(table)), 0
         sizes = offsets_of(_row_bytes(table))
         while start < len(table):
             full = offsets[start] + self._settings.block_points - self._pending_points
@@ -139,7 +139,7 @@ class _OpenShard:
 
     def add(self, block: pa.Table) -> None:
         self._writer.add(block)
-        self._lengths.append(lengths_of(block))
+        self._lengths.append(row_lengths(block))
         self.points += int(self._lengths[-1].sum())
 
     def close(self, summary: SplitSummary) -> None:

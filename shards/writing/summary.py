@@ -14,8 +14,8 @@ from trajfeed.shards.catalog.bounds import Bounds, join_bounds
 from trajfeed.shards.catalog.manifest import LARGEST_EXTENT, Shard
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.formats.contract import ShardRanges
-from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow, view_numbers
-from trajfeed.shards.model.schema import COORDINATES, ColumnSpec, specs_of
+from trajfeed.shards.model.columns import NO_TIME, Array, from_arrow
+from trajfeed.shards.model.schema import COORDINATES, ColumnSpec, row_lengths, specs_of
 from trajfeed.shards.model.trajectory import position_columns
 from trajfeed.shards.storage.checksum import Extent, checksum, gaps
 
@@ -31,21 +31,13 @@ class SplitSummary:
     blocks: list[dict[str, Any]] = field(default_factory=list)
     admitted: int = 0
 
-    @property
-    def trajectories(self) -> int:
-        return sum(block["trajectories"] for block in self.blocks)
-
-    @property
-    def points(self) -> int:
-        return sum(block["points"] for block in self.blocks)
-
     def inspect(self, table: pa.Table) -> Array:
         """Check conformed rows and note their columns, nulls and bounds; returns their lengths."""
         columns = []
         for column in specs_of(table.schema):
             values = table[column.name].combine_chunks()
             values = values.flatten() if column.kind == "point" else values
-            nulls = bool(values.null_count) and ("int" in column.type or column.type == "bool")
+            nulls = bool(values.null_count) and column.is_whole
             columns.append(dataclasses.replace(column, nulls=nulls))
             if column.name in (*COORDINATES, "time"):
                 self.bounds = join_bounds(self.bounds, _bounds(column.name, values))
@@ -55,7 +47,7 @@ class SplitSummary:
                 f"These have: {', '.join(table.column_names)}."
             )
         self.columns = join_columns(self.columns, columns)
-        return lengths_of(table)
+        return row_lengths(table)
 
     def add_shard(
         self, file: str, located: ShardRanges, lengths: Sequence[Array], **shard: Any
@@ -78,11 +70,6 @@ class SplitSummary:
         self.shards.append(
             Shard(size=size, footer=footer, frame_checksum=frame.hexdigest(), **shard)
         )
-
-
-def lengths_of(table: pa.Table) -> Array:
-    lists = next(column for column in table.columns if pa.types.is_list(column.type))
-    return np.concatenate([np.diff(view_numbers(chunk.offsets)) for chunk in lists.chunks])
 
 
 def join_columns(known: Sequence[ColumnSpec], new: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:

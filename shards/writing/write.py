@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from trajfeed.shards.model.time_units import LIKE_UNIX_TIME
 from trajfeed.shards.progress import Progress, silent
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.retry import Retry
@@ -11,8 +12,6 @@ from trajfeed.shards.writing.draft import Draft
 from trajfeed.shards.writing.intake import tables_of
 from trajfeed.shards.writing.settings import WriteSettings
 from trajfeed.shards.writing.split_writer import SplitWriter
-
-_LIKE_UNIX_TIME = 5 * 10**8, 4 * 10**12  # from 1985 in seconds to 2096 in milliseconds
 
 
 def write(
@@ -76,7 +75,7 @@ def write(
             progress("Reading trajectories", count := count + len(table), None)
         written = writer.finish()
         first, last = written.bounds.get("time", (0, 0))
-        if _LIKE_UNIX_TIME[0] <= first and last < _LIKE_UNIX_TIME[1]:
+        if LIKE_UNIX_TIME[0] <= first and last < LIKE_UNIX_TIME[1]:
             warnings.warn(
                 f"Times run from {first} to {last}. Plain numbers count microseconds, so these all "
                 "fall in early 1970. If they are Unix seconds, multiply them by 1,000,000.",

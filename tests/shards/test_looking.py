@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 
 import geopandas
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from tests.shards.views.reference import trips
@@ -79,6 +80,10 @@ def test_vectors_are_exported_in_every_format(tmp_path):
     assert [(p["goal_1"], p["pose_0"]) for p in points] == [("8", "1.5"), ("8", "3")]
     (feature,) = json.loads((tmp_path / "a.geojson").read_text())["features"]
     assert feature["properties"] == {"goal": [7, 8], "pose": [[1.5, None], [3, 4]]}
+    for suffix in ("parquet", "geoparquet"):
+        (row,) = pq.read_table(tmp_path / f"a.{suffix}").to_pylist()
+        assert row["goal"] == [7, 8]
+        assert np.array_equal(row["pose"], pose, equal_nan=True)
     assert "[2 values]" in data._repr_html_()
 
 

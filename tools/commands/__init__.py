@@ -1,1 +1,1 @@
-"""One file for each subcommand. Heavy imports stay inside the functions, so `--help` is quick."""
+"""One file for each subcommand. torch is imported inside the functions, so `--help` is quick."""

@@ -30,7 +30,11 @@ def order_columns(chunk: Chunk) -> dict[str, pa.Array]:
     spec, columns = chunk.spec, {}
     for name, clock in (spec.order or {}).items():
         if clock is None:
-            columns[ORDER + name] = in_its_type(chunk, name, chunk.rows.column(name))
+            values = in_its_type(chunk, name, chunk.rows.column(name))
+            if name in spec.order_by_number and values.type == pa.string():  # 01, or a stray word
+                values, faults = force(values, pa.float64(), chunk.spelling(name))
+                chunk.blame(name, faults)
+            columns[ORDER + name] = values
         elif clock != spec.clock or (name,) != spec.roles.all_of("time"):
             times, faults = parse_times(chunk.rows.column(name), clock)
             chunk.blame(name, faults)

@@ -11,7 +11,7 @@ from trajfeed.shards.building.chunks.filtering import passing_rows
 from trajfeed.shards.building.chunks.ids import grouping_columns, id_columns
 from trajfeed.shards.building.chunks.kept import kept_columns, order_columns
 from trajfeed.shards.building.chunks.positions import read_locations, read_positions
-from trajfeed.shards.building.chunks.times import read_times, time_columns
+from trajfeed.shards.building.chunks.times import time_columns, times_of
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.guessing.spec import BuildSpec
@@ -56,7 +56,7 @@ def _trajectories(chunk: Chunk, first_row: int, tally: Tally) -> ArrowBatch:
     spec = chunk.spec
     points, placed = read_positions(chunk)
     misplaced, offsets = set(chunk.faults), chunk.offsets
-    times, owners = read_times(chunk), id_columns(chunk)
+    times, owners = times_of(chunk), id_columns(chunk)
     if times and spec.has_times:
         points |= time_columns(chunk, times)
     elif times:

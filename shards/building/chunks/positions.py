@@ -40,6 +40,7 @@ def read_positions(chunk: Chunk) -> tuple[dict[str, pa.Array], Array]:
         placed &= ~np.logical_and.reduce([values[name] == v for name, v in unknown.items()])
     for name in names if spec.missing else ():
         for code in numeric_codes(spec.codes(name)):  # one 0 is a place, such as Greenwich
+            code /= divisor_of(chunk.columns.get(name, ""))
             placed &= values[name] != code if code else (first != 0) | (second != 0)
     if spec.axes != "xy":
         _check_degrees(chunk, first, second, placed)

@@ -20,7 +20,7 @@ class Times(NamedTuple):
     again: Ints | None
 
 
-def read_times(chunk: Chunk) -> Times | None:
+def times_of(chunk: Chunk) -> Times | None:
     """A time for each point if the input has them, or else for each row. None if it has none."""
     spec = chunk.spec
     if not (names := spec.roles.all_of("time")):

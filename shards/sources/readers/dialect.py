@@ -97,7 +97,8 @@ def sniff(data: bytes, request: Request, file: str) -> Dialect | None:
     if data.count(0, 0, 1000) > 20 or data.startswith((b"PK\x03\x04", b"\xc3\x90\xc3\x8f\x11")):
         raise DataError(f"{file} is not text. Save it as CSV or Parquet first.")
     layout = request.layout
-    skip = layout.title_lines if layout and not re.match(rb"-?\d", data) else 0
+    has_lost_title = re.match(rb"(.*\n)?-?\d", data)  # rows at once, or after a header
+    skip = layout.title_lines if layout and not has_lost_title else 0
     lines = _rows_of([line.decode() for line in raw], skip)
     if not lines:
         return None

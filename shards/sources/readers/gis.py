@@ -99,7 +99,7 @@ def _without_empty_fields(table: pa.Table) -> pa.Table:
 @contextlib.contextmanager
 def _on_disk(file: File) -> Iterator[str]:
     """A local path to the file. A remote or packed one is copied, with its side files."""
-    if file.location.is_local and not file.archive and file.plain_path == file.path:
+    if file.is_on_disk:
         yield file.path
         return
     with scratch_folder("gis") as folder:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_POINTS
 from trajfeed.shards.sources.readers.records import in_chunks
-from trajfeed.shards.sources.readers.xml_records import XmlReader, in_utc
+from trajfeed.shards.sources.readers.xml_records import XmlReader, marked_as_utc
 from trajfeed.shards.sources.rows import Fact, Job, Request
 
 _FACTS = {Fact.READ_AS: "GPX"}
@@ -46,7 +46,7 @@ class _Reader(XmlReader):
         elif self._point is not None:
             if text:
                 name = "point_name" if tag == "name" else tag
-                self._point.setdefault(name, in_utc(text) if tag == "time" else text)
+                self._point.setdefault(name, marked_as_utc(text) if tag == "time" else text)
         elif tag in ("trk", "rte", "gpx"):
             self._finish()
         elif text and self.open[-1] in ("trk", "rte") and tag in ("name", "type", "desc", "number"):

@@ -11,8 +11,9 @@ from typing import Any
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.limits import MAX_ROW_BYTES
+from trajfeed.shards.sources.names import NAMES
 from trajfeed.shards.sources.readers.records import Record, as_record, in_chunks
-from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote
+from trajfeed.shards.sources.rows import BadRow, Fact, Job, Request, quote, simple
 from trajfeed.shards.sources.text import is_wide, read_text
 from trajfeed.shards.sources.values.crs import judge
 from trajfeed.shards.sources.values.json_text import TOO_DEEP, check_nesting
@@ -37,7 +38,7 @@ class _Scanner:
     """A window on a JSON text that moves forward a value at a time."""
 
     def __init__(self, file: File, request: Request) -> None:
-        self._name = file.name
+        self.name = file.name
         self._pieces = read_text(file, request.encoding, 1 << 20)
         self._text, self._at, self._lines = "", 0, 1
         self.used = 0  # the characters of the last value
@@ -106,12 +107,13 @@ class _Scanner:
 
     def fault(self, reason: str, at: int | None = None) -> DataError:
         line = self._lines + self._text.count("\n", 0, self._at if at is None else at)
-        return DataError(f"{self._name}, line {line}: {reason}. Mend the file, or fetch it again.")
+        return DataError(f"{self.name}, line {line}: {reason}. Mend the file, or fetch it again.")
 
 
 def _records(
     scanner: _Scanner, facts: dict[str, str], last_crs: Callable[[], dict[str, str]]
 ) -> Iterator[tuple[Any, int]]:
+    owners: Record | None = None
     while mark := scanner.peek():
         if mark == "[":
             yield from scanner.items()
@@ -137,7 +139,16 @@ def _records(
             if key == "crs":
                 facts |= _crs(record[key])
         scanner.take("}")
-        if not is_collection:
+        if is_collection:
+            named = {k: v for k, v in record.items() if simple(k) in NAMES["id"] | NAMES["entity"]}
+            if owners not in (None, named) and Fact.GEOMETRY not in facts:
+                raise DataError(
+                    f"{scanner.name} holds several objects, each with its own "
+                    f"{quote(min(named or owners or ''))} and a list, whose rows would run "
+                    "together. Save it with one object a line, as `jq -c` does, in a .jsonl file."
+                )
+            owners = named
+        else:
             is_bare_geometry = "type" in record and "coordinates" in record
             key = "temporalGeometry" if record.get("type") == "MovingPoint" else "geometry"
             yield {key: record} if is_bare_geometry else record, size

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from trajfeed.shards.sources.files import File
 from trajfeed.shards.sources.readers.records import Record, in_chunks
-from trajfeed.shards.sources.readers.xml_records import XmlReader, in_utc
+from trajfeed.shards.sources.readers.xml_records import XmlReader, marked_as_utc
 from trajfeed.shards.sources.rows import Fact, Job, Request
 from trajfeed.shards.sources.text import read_text
 
@@ -47,7 +47,7 @@ class _Reader(XmlReader):
         if (parent, tag) == ("Placemark", "name"):
             self._name = text
         elif (parent, tag) == ("Track", "when"):
-            track["time"].append(in_utc(text))
+            track["time"].append(marked_as_utc(text))
         elif (parent, tag) == ("Track", "coord"):
             lon, lat, height, *_ = *text.split(), None, None, None
             for name, value in (("lon", lon), ("lat", lat), ("ele", height)):

@@ -26,7 +26,7 @@ def flatten(record: Record) -> Record:
     """
     if isinstance(record.get("temporalGeometry"), dict):
         record = _moving_feature(record)
-    if record.get("type") == "Feature" and "geometry" in record:
+    if "geometry" in record and str(record.get("type")).strip().lower() == "feature":
         properties = record.get("properties")
         named = {"id": record["id"]} if "id" in record else {}
         inner = properties if isinstance(properties, dict) else {}

@@ -16,7 +16,7 @@ from trajfeed.shards.sources.text import declared_encoding, read_text
 _NO_ZONE = re.compile(r"[\d-]+[T ][\d:.]+")
 
 
-def in_utc(time: str) -> str:
+def marked_as_utc(time: str) -> str:
     """GPX and KML define their times as UTC."""
     return time + "Z" if _NO_ZONE.fullmatch(time) else time
 

@@ -21,9 +21,8 @@ from trajfeed.shards.sources.values.numbers import (
     without_blanks,
 )
 
-_SPACED = re.compile(
-    rf"\s*\[\s*(?:{NUMBER}|nan)(?:\s+(?:{NUMBER}|nan))+\s*\]\s*"
-)  # as NumPy prints
+# As NumPy prints an array.
+_SPACED = re.compile(rf"\s*\[\s*(?:{NUMBER}|nan)(?:\s+(?:{NUMBER}|nan))+\s*\]\s*")
 
 
 def is_list(kind: pa.DataType) -> bool:

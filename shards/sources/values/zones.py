@@ -15,7 +15,7 @@ DAY = 86_400 * SECOND
 
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = -719_160, 2_932_894  # within the years 1 to 9999, in any zone
-# Those that mean one thing the world over. CST, IST and BST do not.
+# CST, IST and BST have several common meanings, and are left out. PST and CDT are North America's.
 _ABBREVIATIONS = {
     **dict.fromkeys(("z", "utc", "gmt", "ut", "wet"), 0),
     "west": 1,

@@ -159,6 +159,7 @@ def test_a_late_date_settles_day_and_month_for_the_whole_input(tmp_path):
     with pytest.raises(UsageError, match=r"day and month are ambiguous.*--time-format day-first"):
         build_from(tmp_path, early)
     assert build_from(tmp_path, early, time_format="month-first").rows[0]["time"][0].month == 1
+    assert build_from(tmp_path, early, time_format="day-first").rows[0]["time"][0].month == 2
     assert build_from(tmp_path, early, time_format="%d/%m/%Y %H:%M").rows[0]["time"][0].month == 2
     files = {"1.csv": early, "2.csv": "lat,lon,time,id\n47,8,13/02/2021 09:00,a\n"}
     assert [time.month for time in build_from(tmp_path, files).rows[0]["time"]] == [2, 2, 2]
@@ -301,3 +302,10 @@ def test_an_entity_is_not_guessed_for_an_id_that_has_several(tmp_path):
     built = build_from(tmp_path, "user,trip,lon,lat\n" + "a,1,8,47\nb,1,9,48\n" * 2, id="trip")
     assert "entity_id" not in built.rows[0]
     assert "add --entity user" in built.report.notes[0]
+
+
+@pytest.mark.parametrize("id", ["367000140.0", "367,000,140", "367.000.140", "367\xa0000\xa0140"])
+def test_ids_that_a_spreadsheet_has_formatted_are_noted(tmp_path, id):
+    built = build_from(tmp_path, f"id;lon;lat\n{id};8;47\n{id};8;47\n")
+    assert (built.column("id"), len(built.report.notes)) == ([id], 1)
+    assert "kept as they are written" in built.report.notes[0]

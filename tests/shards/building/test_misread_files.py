@@ -1,9 +1,12 @@
 """Each file of the real data's `misread` folder, with the flags that its user would try."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.shards.building.built import build_from, stop_of, suggested, utc
 
+NOON = datetime(2021, 6, 1, 10, tzinfo=UTC)  # in Zurich
 COPENHAGEN = {"timezone": "Europe/Copenhagen"}
 
 # file: (flags, a column, its values in the first trajectory, the trajectories, part of the note)
@@ -108,3 +111,27 @@ def test_it_is_refused_with_its_cause_and_no_layout(real_data, tmp_path, name):
     message = stop_of(tmp_path, real_data / "misread" / name)
     assert REFUSED[name] in message
     assert "--layout" not in message
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "values"),
+    [
+        ("hemispheres.csv", "lat", [[27.1, 27.7]]),
+        ("pair_in_one_cell.csv", "lat", [[47.1, 47.2]]),
+        ("e7.json", "lon", [[8.1, 8.1001, 8.1002]]),
+        ("json_point.dyna", "lat", [[30.61, 30.62, 30.63]] * 2),
+        ("bare_list.csv", "loc", [["11", "12", "13"], ["21", "22"]]),
+        ("triples.csv", "lat", [[30.70745, 30.70775, 30.70802]] * 2),
+        ("zone_name.gpx", "time", [[NOON.replace(microsecond=250_000), NOON.replace(second=5)]]),
+    ],
+)
+def test_the_other_columns_of_a_spelling_are_right_too(real_data, tmp_path, name, column, values):
+    flags = BUILT[f"spellings/{name}"][0]
+    built = build_from(tmp_path, real_data / "misread/spellings" / name, **flags)
+    assert built.column(column) == values
+
+
+def test_the_separator_that_is_offered_reads_the_file(real_data, tmp_path):
+    path = real_data / "misread/hints/control_a.txt"
+    flags = suggested(stop_of(tmp_path, path))[0] | {"id": "1", "lat": "2", "lon": "3", "time": "4"}
+    assert build_from(tmp_path, path, **flags).column("lon") == [[-73.1, -73.2]]

@@ -217,3 +217,10 @@ def test_times_that_their_format_defines_as_utc_ignore_the_zone(tmp_path):
 
 def test_an_unknown_zone_beside_a_time_is_refused(tmp_path):
     assert "is not a time" in stop_of(tmp_path, rows("time", "2021-03-14 09:30:00 IST"))
+
+
+@pytest.mark.parametrize("zone", ["+08:00", "+8", "gmt+8", "UTC +0800", "asia/shanghai"])
+def test_a_zone_may_be_spelled_in_any_usual_way_for_times_and_for_where(tmp_path, zone):
+    text = "id,time,x,y\na,2021-03-14 09:00:00,0,0\n"
+    built = build_from(tmp_path, text, timezone=zone, where="x = 0")
+    assert built.rows[0]["time"][0].hour == 1

@@ -155,3 +155,10 @@ def test_a_batch_does_not_change_when_its_indexed_file_does(tmp_path):
     (batch,) = open_dataset(tmp_path / "out").batches()
     SAVERS["file.arrow"](walks(5, 1, lengths=batch.lengths), tmp_path / "a.arrow")
     assert batch["lon"].tolist() == walks(5)["lon"].chunk(0).values.to_pylist()
+
+
+def test_a_column_that_was_left_out_cannot_stand_in_for_one_that_was_chosen(tmp_path):
+    table = pa.table({"seq": [["a"]], "ts_seq": [[1_600_000_000]], "time": [[5]]})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    with pytest.raises(DataError, match="'time' would be read in place of 'ts_seq'"):
+        index(path, tmp_path / "d", columns=["seq", "ts_seq"])

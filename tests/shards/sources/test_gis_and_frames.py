@@ -269,3 +269,9 @@ def test_a_tars_members_may_be_compressed(tmp_path):
             f"{name}.time.npy.gz": gzip.compress(times.getvalue()),
         }
     assert_lines(build_from(tmp_path, tar(members), "a.tar"), timed=True)
+
+
+def test_a_fault_in_a_geopackage_is_not_blamed_on_its_being_sqlite(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyogrio", None)
+    with pytest.raises(Exception, match="pip install pyogrio"):
+        build_from(tmp_path, b"SQLite format 3\0" + bytes(200), "a.gpkg")

@@ -12,6 +12,7 @@ from tests.servers.s3 import KEY, SECRET
 from tests.stored import rows, walks
 from trajfeed.shards import Retry, StorageError, build, index, open_dataset, verify, write
 from trajfeed.shards.storage.location import Location
+from trajfeed.shards.storage.s3 import PART_BYTES
 from trajfeed.stream import StreamLoader, TrajectoryStream
 
 PROVIDER = """
@@ -174,3 +175,11 @@ def test_a_listing_tells_files_folders_and_markers_apart(s3):
     assert (list(bucket.list("file")), bucket.list("marked"), bucket.list("no")) == ([""], {}, {})
     with pytest.raises(FileExistsError, match="as a file"):
         write(walks(1), f"{s3.url}/file", storage_options=s3.options)
+
+
+def test_a_lost_upload_is_not_taken_for_done_because_an_old_file_has_its_size(s3, proxy, tmp_path):
+    s3.fs.pipe_file(f"{s3.url}/a", bytes(size := PART_BYTES + 1))
+    (tmp_path / "a").write_bytes(b"1" * size)
+    proxy.fault = lambda method, path: 404 if "partNumber=2" in path else None
+    with pytest.raises(StorageError):
+        Location(s3.url, s3.through(proxy.endpoint)).upload(str(tmp_path / "a"), "a")

@@ -127,3 +127,10 @@ def test_vectors_are_joined_and_go_through_every_view(tmp_path):
         assert np.array_equal(batch["goal"], [[1, 0, 0], [np.nan] * 3], equal_nan=True)
         assert np.array_equal(batch["pose"], [*poses[1, 1:], *poses[2, :2]])
         assert runs.to_arrow()["pose"][1].as_py() == poses[1, 1:].tolist()
+
+
+def test_joined_codes_and_flags_with_nulls_keep_their_kind(three, tmp_path):
+    view = three.join({"id": ["7"], "n": [3], "ok": [True]}, missing="null")
+    write(view.batches(), tmp_path)
+    types = {column.name: column.type for column in open_dataset(tmp_path).schema}
+    assert (types["n"], types["ok"]) == ("int64", "bool")

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 import pytest
+from torch.utils.data import Subset
 
 from tests.shards.views.reference import random_step, rows_of, trips
 from tests.stream.guarantees import loaders, resumed_in_turn, take
@@ -73,3 +74,13 @@ def test_the_runs_of_the_real_pedestrians_are_streamed_once_with_no_more_bytes(r
     plain, runs = (loaders(data, 1, batch_size=256) for data in (people, people.sliding(20)))
     take(plain), take(runs)
     assert 0 < runs[0].counters.bytes <= plain[0].counters.bytes
+
+
+def test_torchs_subsets_are_streamed_and_mixed_as_views():
+    whole, rng = Dataset.from_items(trips()), random.Random(0)
+    stored = rows_of(whole)
+    inner = Subset(Subset(whole, [9, 2, 30, 4, 17]), [4, 0, 1])
+    chosen = Counter((0, n, *stored[n]["lon"]) for n in (2, 9, 17))
+    check(inner, chosen, rng, batch_size=2)
+    chosen[1, 5, *stored[5]["lon"]] += 1
+    check(Mix({"a": inner, "b": Subset(whole, [5])}), chosen, rng, batch_size=2)

@@ -192,3 +192,30 @@ def test_a_block_of_wide_points_closes_by_its_bytes(tmp_path, monkeypatch):
     write(table, tmp_path / "spilled", memory_limit=1)
     for name in ("whole", "spilled"):
         assert [len(block) for block in open_dataset(tmp_path / name).batches()] == [3, 3, 1]
+
+
+def test_an_id_that_a_null_made_a_float_keeps_its_digits(tmp_path):
+    frame = pandas.DataFrame({"loc": [[1e10], [2.5]], "entity_id": [12345678901, None]})
+    write(frame, tmp_path, shuffle=False)
+    assert rows(tmp_path) == [
+        {"loc": ["10000000000"], "entity_id": "12345678901"},
+        {"loc": ["2.5"], "entity_id": None},
+    ]
+
+
+def test_large_integers_beside_a_null_are_never_rounded_to_fit_earlier_rows(tmp_path):
+    def after(type):
+        first = pa.table({"loc": [["a"]], "n": pa.array([1], type)})
+        later = pa.table({"loc": [["a"], ["b"]], "n": [2**60 + 1, None]})
+        write([first, later], tmp_path / str(type), shuffle=False)
+        return [row["n"] for row in rows(tmp_path / str(type))]
+
+    assert after(pa.uint64()) == [1, 2**60 + 1, None]
+    with pytest.raises(DataError, match="int64"):
+        after(pa.float64())
+
+
+def test_a_tar_shard_holds_more_columns_than_a_short_npy_header_can_name(tmp_path):
+    table = pa.table({"x": [[0.0]], "y": [[1.0]]} | {f"{n:0>700}": [[n / 2]] for n in range(99)})
+    write(table, tmp_path, format="tar")
+    assert rows(tmp_path) == table.to_pylist()
