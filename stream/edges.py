@@ -15,7 +15,7 @@ from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 
 
-class Steps(NamedTuple):
+class Edges(NamedTuple):
     """Edge k is `low + k * width`, or in whole numbers `(start + k * stride) / unit`."""
 
     low: float
@@ -43,14 +43,14 @@ class Steps(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def steps_between(low: float, high: float, count: int) -> Steps:
+def edges_between(low: float, high: float, count: int) -> Edges:
     """`count` steps from `low` to `high`."""
     return _exact(low, (high - low) / count, (_decimal(high) - _decimal(low)) / count)
 
 
 @lru_cache(maxsize=256)
-def steps_from(low: float, width: float) -> Steps:
-    """Steps of `width` from `low` on."""
+def edges_from(low: float, width: float) -> Edges:
+    """Bins of `width` from `low` on."""
     return _exact(low, width, _decimal(width))
 
 
@@ -58,12 +58,12 @@ def _decimal(number: float) -> Fraction:
     return Fraction(repr(float(number)))
 
 
-def _exact(low: float, width: float, stride: Fraction) -> Steps:
+def _exact(low: float, width: float, stride: Fraction) -> Edges:
     start = _decimal(low)
     unit = math.lcm(start.denominator, stride.denominator)
     if max(abs(start), stride, Fraction(1)) * unit > 2**52:  # no one wrote so many digits
-        return Steps(float(low), width, float(low), width, 1.0)
-    return Steps(float(low), width, float(start * unit), float(stride * unit), float(unit))
+        return Edges(float(low), width, float(low), width, 1.0)
+    return Edges(float(low), width, float(start * unit), float(stride * unit), float(unit))
 
 
 @kernel

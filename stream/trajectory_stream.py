@@ -137,7 +137,8 @@ class TrajectoryStream(IterableDataset[Any]):
             )
             return
         # A subclass may keep attributes of these names for itself.
-        if is_made and (name in _FIXED if is_plain else name in _STEPS and name in vars(self)):
+        is_new_step = is_made and name in _STEPS and value is not getattr(self, name)
+        if is_made and (name in _FIXED if is_plain else is_new_step and value is not None):
             warnings.warn(
                 f"Assigning {name} does not change this stream's batches. Make a new stream.",
                 stacklevel=2,

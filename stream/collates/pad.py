@@ -16,9 +16,10 @@ from trajfeed.stream.collates.shapes import Group, Shape
 from trajfeed.stream.collates.tensor_batch import TensorBatch
 from trajfeed.stream.transforms.base import column_names
 from trajfeed.stream.transforms.chain import Steps
+from trajfeed.stream.transforms.relative import ORIGIN
 
 _ALWAYS_PER_POINT = frozenset(("lon", "lat", "x", "y", "time", "loc", "token"))
-FRAME = ("origin_x", "origin_y", "origin_angle", "origin_planar")
+FRAME = (*ORIGIN, "origin_planar")
 """The trajectory columns that `Relative.inverse` needs."""
 
 

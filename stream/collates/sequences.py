@@ -35,7 +35,11 @@ class _TokenCollate(Collate, trusted=True):
     add_bos = add_eos = False
 
     def __init__(
-        self, tokenizer: Tokenizer, columns: Names, transform: Steps, reads: Iterable[str] = ()
+        self,
+        tokenizer: Tokenizer,
+        columns: Names,
+        transform: Steps,
+        reads: Iterable[str] | None = (),
     ) -> None:
         self.tokenizer = checked_tokenizer(tokenizer)
         if not tokenizer.specials:
@@ -46,7 +50,14 @@ class _TokenCollate(Collate, trusted=True):
         super().__init__(columns, transform)
         self._tokenize = Tokenize(tokenizer)
         own = self._tokenize.reads
-        self.declare_reads(None if own is None else own.union(reads))
+        self.declare_reads(None if own is None or reads is None else own.union(reads))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "tokenizer" and "_tokenize" in vars(self):
+            self._tokenize = Tokenize(value)
+            own, before = self._tokenize.reads, vars(self).get("reads")
+            vars(self)["reads"] = None if own is None or before is None else own | before
 
     @property
     def independent(self) -> bool:  # type: ignore[override]
@@ -114,8 +125,12 @@ class TulerCollate(_TokenCollate, trusted=True):
     ) -> None:
         if not isinstance(users, LocSeqTokenizer):
             users = LocSeqTokenizer(users, column="entity_id", specials=False)
-        super().__init__(tokenizer, columns, transform, users.reads)
+        super().__init__(tokenizer, columns, transform, users.needs)
         self.users = users
+
+    @property
+    def independent(self) -> bool:  # type: ignore[override]
+        return super().independent and self.users.independent
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
         if self.users.is_per_point(batch):

@@ -59,7 +59,8 @@ class ViewsCollate(Collate, trusted=True):
         self.collate = PadCollate() if collate is None else collate
         super().__init__(columns, transform)
         inner = self._inner
-        self.declare_reads(columns_read(*self.chains, inner.transform, inner))
+        reads = columns_read(*self.chains, inner.transform, inner)
+        self.declare_reads(None if reads is None else reads.union(inner.columns))
 
     @property
     def independent(self) -> bool:  # type: ignore[override]

@@ -14,8 +14,8 @@ from trajfeed.shards.storage.background import Background
 from trajfeed.shards.storage.counters import Counters
 from trajfeed.stream.collates.base import has_own_lay_out
 from trajfeed.stream.feed.fitted import (
-    Chunk,
     ChunkRequest,
+    TransformedChunk,
     Transformer,
     fitted_rows,
     transform_chunk,
@@ -160,8 +160,10 @@ class Feeder:
                 return
             yield pending.popleft().result()
 
-    def _chunks(self, plan: RankPlan, requests: Iterable[ChunkRequest]) -> Iterator[list[Chunk]]:
-        def tasks(edits: int = Step.edits) -> Iterator[Callable[[], list[Chunk]]]:
+    def _chunks(
+        self, plan: RankPlan, requests: Iterable[ChunkRequest]
+    ) -> Iterator[list[TransformedChunk]]:
+        def tasks(edits: int = Step.edits) -> Iterator[Callable[[], list[TransformedChunk]]]:
             for request in requests:
                 if Step.edits != edits and self._pipeline.is_out_of_date():
                     raise UsageError(
@@ -174,7 +176,9 @@ class Feeder:
             return self._ahead(tasks())
         return (task() for task in tasks())
 
-    def _chunk_task(self, plan: RankPlan, request: ChunkRequest) -> Callable[[], list[Chunk]]:
+    def _chunk_task(
+        self, plan: RankPlan, request: ChunkRequest
+    ) -> Callable[[], list[TransformedChunk]]:
         window, opened = self._windows.open(plan, request.step, plan.locate(request.step))
         return partial(transform_chunk, self._pipeline, opened, opened.rows(window.part), request)
 

@@ -33,20 +33,20 @@ class ChunkRequest(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class Chunk(NamedTuple):
+class TransformedChunk(NamedTuple):
     """Transformed rows, and their `widths`. The parts have no notes, which may be large."""
 
     parts: Parts
     widths: Ints
 
 
-Transformer: TypeAlias = Callable[[Iterable[ChunkRequest]], Iterator[list[Chunk]]]
+Transformer: TypeAlias = Callable[[Iterable[ChunkRequest]], Iterator[list[TransformedChunk]]]
 """Answers each request, in order, with its chunk: none, if it has no rows."""
 
 
 def transform_chunk(
     pipeline: Pipeline, window: OpenWindow, rows: Ints, request: ChunkRequest
-) -> list[Chunk]:
+) -> list[TransformedChunk]:
     """The requested chunk of a window's `rows`. With no rows, the first chunk has a filler."""
     number, count, valid = request.number, request.count, len(rows) > 0
     if valid:
@@ -57,14 +57,22 @@ def transform_chunk(
         return []
     parts = pipeline.stages.prepare(window.gatherer.batch(rows, np.full(len(rows), valid)))
     widths = checked_widths(pipeline.stages, parts, pipeline.planner.batching)
-    return [Chunk([part.replace(points=dict(part.point_data), notes={}) for part in parts], widths)]
+    return [
+        TransformedChunk(
+            [part.replace(points=dict(part.point_data), notes={}) for part in parts], widths
+        )
+    ]
 
 
 class FittedWindow:
     """A window's transformed rows, cut into the batches that it was allotted."""
 
     def __init__(
-        self, pipeline: Pipeline, plan: RankPlan, name: WindowName, chunks: Sequence[Chunk]
+        self,
+        pipeline: Pipeline,
+        plan: RankPlan,
+        name: WindowName,
+        chunks: Sequence[TransformedChunk],
     ) -> None:
         assert pipeline.calibration
         self._cutter = pipeline.calibration.cutter
@@ -103,7 +111,7 @@ def fitted_rows(
         for number in range(count)
     )
     coming: deque[int] = deque()  # the steps at which the next windows are entered
-    taken: deque[list[Chunk]] = deque()
+    taken: deque[list[TransformedChunk]] = deque()
     current: dict[int, tuple[WindowName, FittedWindow]] = {}
     owed = 0.0
     for step in steps:

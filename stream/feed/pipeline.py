@@ -112,7 +112,7 @@ class Pipeline:
         made_up = TrajectoryBatch.from_parts(np.arange(2), dict(points), {}, row)
         gatherer = Gatherer([Samples.whole(made_up)], [row], draw_each(key_of(0), row))
         batch = gatherer.batch(row, np.zeros(1, np.bool_))
-        if stages.is_trusted and stages.independent:  # a user's code never sees made-up rows
+        if stages.is_trusted and stages.independent:  # a user's own steps get no made-up rows
             with contextlib.suppress(Exception):  # real rows will show whatever is wrong
                 stages.collate.lay_out(stages.prepare(batch), ANY_SHAPE)
 

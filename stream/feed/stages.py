@@ -17,7 +17,7 @@ class Stages:
     """`start` may run on many batches at once and on any thread. `resume` takes one batch.
 
     The `early` steps are those before the first whose result may depend on a row's batch. If all
-    is `independent`, `start` goes as far as the collate's parts, and `resume` has nothing to do.
+    is `independent`, `start` goes as far as the collate's parts, and `resume` is not needed.
     """
 
     def __init__(self, transform: Steps, collate: Any) -> None:
@@ -40,7 +40,7 @@ class Stages:
 
     def resume(self, started: Parts) -> Parts:
         """The collate's parts, from what `start` gave for one batch."""
-        return started if self.independent else self._parts(self._late.apply(started[0]))
+        return self._parts(self._late.apply(started[0]))
 
     def prepare(self, batch: TrajectoryBatch) -> Parts:
         """The collate's parts, with the rows in the order of `batch`."""

@@ -1,1 +1,1 @@
-"""The epoch plan: who gets which rows at which step. Integers only: no I/O, no torch."""
+"""The epoch plan: who gets which rows at which step. No I/O, and no torch."""

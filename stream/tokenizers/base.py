@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 
 from trajfeed.legacy import link_old_method
 from trajfeed.shards.errors import UsageError
@@ -180,8 +181,6 @@ def as_sequence(
         tokens = tokens[: whole_number("max_length", max_length, max(ends, 1)) - ends]
     tokens = np.concatenate([np.array(head, np.int64), tokens, np.array(tail, np.int64)])
     if return_as == "pt":
-        import torch
-
         return torch.from_numpy(tokens)
     return tokens if return_as == "np" else tokens.tolist()
 

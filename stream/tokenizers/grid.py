@@ -16,7 +16,7 @@ from trajfeed.shards.model.positions import (
     mercator_y,
 )
 from trajfeed.stream.defaults import by_default
-from trajfeed.stream.edges import steps_from
+from trajfeed.stream.edges import edges_from
 from trajfeed.stream.tokenizers.cells import Cells, Search, flat_points
 from trajfeed.stream.tokenizers.grid_search import search_rows
 
@@ -83,8 +83,8 @@ class Grid(Cells):
         x, y, shape = flat_points(lon, lat)
         if self.decimal_edges:
             (west, south, east, north), (width, height) = self.bbox, self.cell_size
-            cells = steps_from(south, height).of(y, self.rows) * self.columns
-            cells += steps_from(west, width).of(x, self.columns)
+            cells = edges_from(south, height).of(y, self.rows) * self.columns
+            cells += edges_from(west, width).of(x, self.columns)
             cells[~((west <= x) & (x < east) & (south <= y) & (y < north))] = -1
         else:
             cells = _cells(x, y, self._box, self._curve, self.columns, self.rows, self.planar)
@@ -116,7 +116,7 @@ class Grid(Cells):
         counts = self.columns, self.rows
         for low, size, count in zip(self.bbox[:2], self.cell_size, counts, strict=True):
             steps = np.arange(min(count, _EDGES_TRIED))
-            if ((steps_from(low, size).edges(steps) - low) / size < steps).any():
+            if ((edges_from(low, size).edges(steps) - low) / size < steps).any():
                 return True
         return False
 

@@ -13,7 +13,7 @@ from trajfeed.shards.model.convert import join_batches
 from trajfeed.shards.model.keys import draw_each, key_of
 from trajfeed.shards.model.kinds import Nullable
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.steps import OFFSET, SOURCE, columns_read
+from trajfeed.stream.steps import OFFSET, SOURCE, columns_read, marks_of
 from trajfeed.stream.transforms.base import ONE_OF, Transform, finite, spend_keys
 from trajfeed.stream.transforms.chain import Chain, Steps, in_order
 from trajfeed.stream.transforms.derived import with_column
@@ -102,9 +102,8 @@ class Reseed(Transform, trusted=True):
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         no_epoch = -1  # so that these keys are not those of a stream with the same seed
         counters = batch.index
-        for name, shift in ((OFFSET, 34), (SOURCE, 54)):  # these tell rows of one index apart
-            if batch.notes.get(name) == name and name in batch:
-                counters = counters + (batch[name] << shift)
+        for name in marks_of(batch):  # these tell rows of one index apart
+            counters = counters + (batch[name] << {OFFSET: 34, SOURCE: 54}[name])
         return batch.replace(keys=draw_each(key_of(self.seed, no_epoch), counters))
 
     def longest(self, length: int | None) -> int | None:

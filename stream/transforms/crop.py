@@ -46,18 +46,20 @@ class Crop(Transform, trusted=True):
 
     @by_default
     def independent(self) -> bool:
-        return self.fraction is None or self.fraction.independent
+        return self.fraction is None or Rate.of("fraction", self.fraction).independent
 
     def longest(self, length: int | None) -> int | None:
         if length is not None and self.fraction is not None:
-            length = min(max(int(self.fraction.highest * length), 1), length)
+            length = min(max(int(Rate.of("fraction", self.fraction).highest * length), 1), length)
         return min((n for n in (length, self.max_length) if n is not None), default=None)
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, CROP)
         kept = lengths = batch.lengths
         if self.fraction is not None:
-            kept = (self.fraction.of_rows(batch.offsets, keys) * lengths).astype(np.int64)
+            kept = (
+                Rate.of("fraction", self.fraction).of_rows(batch.offsets, keys) * lengths
+            ).astype(np.int64)
         if self.max_length is not None:
             kept = np.minimum(kept, self.max_length)
         kept = np.minimum(np.maximum(kept, 1), lengths)

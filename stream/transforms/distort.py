@@ -63,7 +63,7 @@ class Distort(Transform, trusted=True):
 
     @by_default
     def independent(self) -> bool:
-        return self.rate.independent
+        return Rate.of("rate", self.rate).independent
 
     def longest(self, length: int | None) -> int | None:
         return length
@@ -71,7 +71,9 @@ class Distort(Transform, trusted=True):
     def apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
         names, x, y = positions(batch, "Distort", self.planar if planar is None else planar)
         keys, batch = spend_keys(batch, DISTORT)
-        moved, bits = movers(batch.offsets, keys, self.rate.of_rows(batch.offsets, keys))
+        moved, bits = movers(
+            batch.offsets, keys, Rate.of("rate", self.rate).of_rows(batch.offsets, keys)
+        )
         east, north = (ring if self.law == "ring" else _gaussian)(bits, self.radius)
         if names[0] == "x":
             new = x[moved] + east, y[moved] + north

@@ -39,14 +39,14 @@ class Downsample(Transform, trusted=True):
 
     @by_default
     def independent(self) -> bool:
-        return self.rate.independent
+        return Rate.of("rate", self.rate).independent
 
     def longest(self, length: int | None) -> int | None:
         return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, DOWNSAMPLE)
-        rates = self.rate.of_rows(batch.offsets, keys)
+        rates = Rate.of("rate", self.rate).of_rows(batch.offsets, keys)
         kept = survivors(batch.offsets, keys, rates, self.exact, self.keep_ends)
         return batch.select_points(*kept)
 

@@ -44,14 +44,14 @@ class Mask(Transform, trusted=True):
 
     @by_default
     def independent(self) -> bool:
-        return self.rate.independent
+        return Rate.of("rate", self.rate).independent
 
     def longest(self, length: int | None) -> int | None:
         return length
 
     def apply(self, batch: TrajectoryBatch) -> TrajectoryBatch:
         keys, batch = spend_keys(batch, MASK)
-        offsets, rates = batch.offsets, self.rate.of_rows(batch.offsets, keys)
+        offsets, rates = batch.offsets, Rate.of("rate", self.rate).of_rows(batch.offsets, keys)
         if self.where == "tail":
             first = offsets[1:] - (rates * batch.lengths).astype(np.int64)
             masked = np.arange(batch.num_points) >= np.repeat(first, batch.lengths)

@@ -27,6 +27,11 @@ class Rate:
         if not callable(self._given) and not len(self._given):
             raise UsageError(f"{name} is an empty list. Give at least one value.")
 
+    @classmethod
+    def of(cls, name: str, rate: "Rate | RateLike") -> "Rate":
+        """A step's attribute, to which a curriculum may have assigned a plain number."""
+        return rate if isinstance(rate, Rate) else cls(name, rate)
+
     @property
     def independent(self) -> bool:
         """A function sees the lengths of a whole batch, so it must say so itself."""

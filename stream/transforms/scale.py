@@ -11,7 +11,7 @@ from trajfeed.shards.model.columns import NO_TIME, Array
 from trajfeed.shards.storage.address import Url
 from trajfeed.shards.storage.saved import Options, load_json, save_json
 from trajfeed.shards.units import whole_number
-from trajfeed.stream.edges import steps_between
+from trajfeed.stream.edges import edges_between
 from trajfeed.stream.passes import one_pass
 from trajfeed.stream.transforms.base import Transform, choice, finite
 from trajfeed.stream.transforms.chain import Chain, Steps
@@ -238,7 +238,7 @@ class Bin(_Scaler, trusted=True):
     def _map(self, values: Array) -> Array:
         low, _ = self._line()
         high = low + 1 if self.high is None or self.high == low else self.high
-        return steps_between(low, high, self.bins).of(values, self.bins)
+        return edges_between(low, high, self.bins).of(values, self.bins)
 
 
 def _numeric(values: Any) -> Any:

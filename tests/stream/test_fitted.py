@@ -1,6 +1,7 @@
 """Batches that are cut after the transforms: by real length, packed, or in a few shapes."""
 
 import os
+import warnings
 from collections import Counter, deque
 from itertools import chain, combinations, pairwise
 
@@ -179,9 +180,9 @@ def test_a_window_that_overflows_loses_no_row_and_keeps_its_steps_and_widths(way
     def shorter_in_the_sample(batch):
         return Crop(max_length=5 if is_sample[0] else 30)(batch)
 
-    def ranks(*_):
+    def ranks(world_size=3, state=None, **options):
         is_sample[0] = True
-        made = loaders(data, 3, **settings)
+        made = loaders(data, world_size, state, options, **settings)
         is_sample[0] = False
         return made
 
@@ -193,6 +194,14 @@ def test_a_window_that_overflows_loses_no_row_and_keeps_its_steps_and_widths(way
     assert {batch.lon.shape[1] for batch in batches} == {32 if "pack" in way else 30}
     overflows = sum(loader.counters.as_dict()["overflows"] for loader in made)
     assert sum(batch.lon.numel() > 128 for batch in batches) == overflows > 0
+
+    with pytest.warns(UserWarning, match="No row is lost"):
+        assert list(chain(*take(ranks(num_workers=2))[0])) == batches
+    with warnings.catch_warnings(action="ignore"):
+        first, state = take(ranks(3), 2)
+        second, state = take(ranks(2, state), 3)
+        rest, _ = take(ranks(4, state))
+    assert list(samples([*first, *second, *rest]).values()) == [1] * 400
 
 
 def test_long_rows_that_the_sample_missed_survive_resumes():

@@ -1,4 +1,4 @@
-"""What programs and pickles of earlier releases still reach. No other code needs to know of it."""
+"""What programs and pickles of earlier releases still reach."""
 
 import importlib
 import sys

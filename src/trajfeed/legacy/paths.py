@@ -1,4 +1,4 @@
-"""Each module of release 0.1.0 that is gone, and the modules that now hold its names."""
+"""The modules of release 0.1.0 that have moved, and the modules that now hold its names."""
 
 MOVED: dict[str, tuple[str, ...]] = {
     "shards.reading.dataset": ("shards.dataset", "shards.reading.opening"),
@@ -36,6 +36,8 @@ MOVED: dict[str, tuple[str, ...]] = {
     "stream.tokenizers.positions": ("shards.model.positions",),
     "stream.tokenizers.saved": ("shards.storage.saved",),
     "stream.training": (),
+    "stream.training.callers": ("stream.integrations.callers",),
+    "stream.training.lightning": ("stream.integrations.lightning",),
     "stream.training.shared_epoch": ("stream.delivery.shared_epoch",),
     "stream.training.state": ("stream.checkpoint.state",),
     "stream.training.topology": ("stream.delivery.topology",),

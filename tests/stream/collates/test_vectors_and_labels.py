@@ -145,3 +145,25 @@ def test_next_location_scores_only_the_last_place_and_leaves_out_unknown_ones():
     ]
     with pytest.raises(UsageError, match="always eos"):
         s.NextLocationCollate(PLACES, labels="last", add_eos=True)
+
+
+def test_a_forecast_cuts_a_vector_where_it_cuts_the_positions():
+    batch = with_vectors(walks("planar", (20, 20)))
+    found = s.ForecastCollate(8, ["pose", "n", "fare", "embedding"])(batch)
+    steps = torch.cat([found.past, found.future], 1)
+    assert steps[..., 3].tolist() == rows(batch, "n")
+    assert steps[..., :3].equal(steps[..., 3:] * torch.tensor([1, 2, 3]))
+    assert found.embedding.equal(found.fare[:, None] * torch.tensor([1, -1]))
+
+
+def test_a_collate_inside_views_gets_its_own_columns():
+    class Own(s.Collate):
+        reads = frozenset({"lat"})
+
+        def lay_out(self, parts, shape):
+            return parts[0]["fare"].tolist()
+
+    collate = s.ViewsCollate(None, collate=Own(columns="fare"))
+    data = Dataset.from_items(walks())
+    (found,) = s.TrajectoryStream(data, batch_size=99, collate=collate, bucket=False, shuffle=False)
+    assert found.views == [walks()["fare"].tolist()]

@@ -12,9 +12,10 @@ import numpy as np
 import pygeohash
 import pytest
 
+from tests.stream.guarantees import resumed_in_turn, samples
 from tests.stream.transforms.samples import from_vector, haversine, vector, walks
 from trajfeed.shards import Dataset, Trajectory, TrajectoryBatch, UsageError
-from trajfeed.stream import Tokenize
+from trajfeed.stream import CausalLMCollate, MaskedCollate, Mix, NextLocationCollate, Tokenize
 from trajfeed.stream.tokenizers import GeohashTokenizer, H3Tokenizer, QuadtreeTokenizer, hashing
 from trajfeed.stream.tokenizers.worldwide import h3_cells, quadtree
 from trajfeed.stream.tokenizers.worldwide.geohash import GeohashCells
@@ -282,3 +283,20 @@ def test_without_h3_building_and_loading_say_what_to_install(monkeypatch, tmp_pa
     ):
         with pytest.raises(UsageError, match=r"pip install.*trajfeed\[h3\]"):
             call()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("collate", [CausalLMCollate, MaskedCollate, NextLocationCollate])
+def test_a_packed_mixture_of_two_continents_resumes_with_each_rows_own_tokens(kind, collate):
+    far = walks(seed=1)
+    sources = [walks(), far.with_columns(lon=far["lon"] + 120, lat=-far["lat"])]
+    mix = Mix(dict(enumerate(map(Dataset.from_items, sources))))
+    tokenizer = kind.build(mix, **KINDS[kind])
+    steps = {"transform": Tokenize(tokenizer), "collate": collate(tokenizer, columns="token")}
+    batches, _ = resumed_in_turn(mix, (3, 2), RNG(0), max_points=300, pack=150, **steps)
+    assert list(samples(batches).values()) == [1] * 24
+    for batch in batches:
+        rows = batch.token[batch.segment_ids > 0].split(batch.lengths.tolist())
+        for row, source, index in zip(rows, batch.source, batch.index, strict=True):
+            tokens = tokenizer.tokenize_traj(mix.datasets[source][int(index)])
+            assert row.tolist() == tokens[: len(row)]

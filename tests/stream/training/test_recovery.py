@@ -262,3 +262,22 @@ def test_workers_follow_the_default_dtype(trips):
         assert {modes[2] for modes in loader} == {torch.float64}
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("threads", [None, 2])
+def test_after_ctrl_c_with_no_workers_the_same_loader_gives_the_right_batches(trips, threads):
+    armed = [True]
+
+    def interrupted(batch):
+        if ROWS // 2 in batch.index and armed and armed.pop():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.2)
+        return batch
+
+    interrupted.independent = True
+    loader = StreamLoader(noisy_stream(trips, transform=interrupted), num_threads=threads)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        records(loader)
+    signal.signal(signal.SIGINT, handler)
+    assert records(loader) == records(noisy_stream(trips, transform=interrupted))
