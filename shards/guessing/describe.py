@@ -5,8 +5,9 @@ import numpy as np
 from trajfeed.shards.errors import DataError
 from trajfeed.shards.guessing.clocks import first_times
 from trajfeed.shards.guessing.settings import flag
-from trajfeed.shards.guessing.spec import COORDINATES, BuildSpec
+from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME
+from trajfeed.shards.model.schema import COORDINATES
 from trajfeed.shards.sources.rows import Fact, Rows, quote
 from trajfeed.shards.sources.values.crs import WGS84, name_of_crs
 from trajfeed.shards.sources.values.numbers import matches, to_text
