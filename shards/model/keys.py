@@ -74,6 +74,28 @@ def permutation(key: np.uint64, size: int) -> NDArray[np.int64]:
     return np.argsort(_draw(key, np.arange(size)))
 
 
+@kernel
+def order_of(draws: Keys) -> NDArray[np.int64]:
+    """`np.argsort(draws)`, in linear time since draws are uniform: by their top bits, and then by
+    insertion."""
+    bits = 1
+    while 1 << bits < len(draws):
+        bits += 1
+    shift, ends = np.uint64(64 - bits), np.zeros((1 << bits) + 1, np.int64)
+    for value in draws:
+        ends[(value >> shift) + np.uint64(1)] += 1
+    ends, order = np.cumsum(ends), np.empty(len(draws), np.int64)
+    for place, value in enumerate(draws):
+        order[ends[value >> shift]] = place
+        ends[value >> shift] += 1
+    for end in range(1, len(order)):
+        place, at = order[end], end
+        while at and draws[order[at - 1]] > draws[place]:
+            order[at], at = order[at - 1], at - 1
+        order[at] = place
+    return order
+
+
 def fresh_keys(size: int) -> Keys:
     """Keys for rows that come from no stream: from torch's generator, if the program has torch."""
     torch = sys.modules.get("torch")

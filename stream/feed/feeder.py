@@ -28,11 +28,11 @@ from trajfeed.stream.steps import Step, is_independent
 
 Result = TypeVar("Result")
 
-_GROUP_POINTS = 128_000  # enough to spread Python's cost, and few enough for the CPU's cache
+_GROUP_POINTS = 200_000  # enough to spread Python's cost, and few enough for the CPU's cache
 _GROUP_PLACES = 4 * _GROUP_POINTS
 _MOST_STEPS_A_GROUP = 128
 _MOST_OWN_STEPS = 4  # threads finish these ahead of need, and a user's batches may be large
-_GROUP_BYTES = 16 * 2**20
+_GROUP_BYTES = 31 * 2**20
 
 
 class StepsRequest(NamedTuple):
@@ -101,9 +101,11 @@ class Feeder:
     def _group_sizes(self) -> Iterator[int]:
         """The steps of each next group, judged by the batches so far: transforms may add points."""
         pipeline, stages = self._pipeline, self._pipeline.stages
-        # All groups under way stay within a small part of a window, so as not to open later ones.
-        room = pipeline.planner.batching.window_points // (8 * self._threads + 4)
-        most = min(min(_GROUP_POINTS, room) // pipeline.planner.points_a_step, _MOST_STEPS_A_GROUP)
+        # All groups under way stay within half a window, so as not to open later ones.
+        room = pipeline.planner.batching.window_points // (4 * self._threads + 2)
+        # Threads wait for the GIL after each kernel, which costs more than the cache saves.
+        points = min(room, _GROUP_POINTS * (2 if self._threads else 1))
+        most = min(points // pipeline.planner.points_a_step, _MOST_STEPS_A_GROUP)
         shared = is_independent(stages.collate) if pipeline.calibration else stages.early.transforms
         if not (stages.independent or shared):
             most = 1

@@ -13,7 +13,7 @@ from trajfeed.shards.dataset import Dataset
 from trajfeed.shards.errors import MissingColumnError
 from trajfeed.shards.model.batch import TrajectoryBatch
 from trajfeed.shards.model.columns import Ints
-from trajfeed.shards.model.keys import draw_each, key_of
+from trajfeed.shards.model.keys import draw_each, key_of, order_of
 from trajfeed.shards.reading.samples import Samples
 from trajfeed.stream.collates.shapes import ANY_SHAPE
 from trajfeed.stream.feed.gather import Gatherer
@@ -110,8 +110,8 @@ class Pipeline:
             if c.kind == "point" and c.type != "string"
         }
         made_up = TrajectoryBatch.from_parts(np.arange(2), dict(points), {}, row)
-        gatherer = Gatherer([Samples.whole(made_up)], [row], draw_each(key_of(0), row))
-        batch = gatherer.batch(row, np.zeros(1, np.bool_))
+        gatherer = Gatherer([Samples.whole(made_up)], [row], keys := draw_each(key_of(0), row))
+        batch = gatherer.batch(order_of(keys), np.zeros(1, np.bool_))
         if stages.is_trusted and stages.independent:  # a user's own steps get no made-up rows
             with contextlib.suppress(Exception):  # real rows will show whatever is wrong
                 stages.collate.lay_out(stages.prepare(batch), ANY_SHAPE)

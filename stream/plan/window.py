@@ -9,7 +9,7 @@ import numpy as np
 
 from trajfeed.shards.catalog.histogram import bins_of
 from trajfeed.shards.model.columns import Ints
-from trajfeed.shards.model.keys import Keys, draw_each
+from trajfeed.shards.model.keys import Keys, draw_each, order_of
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.stream.plan.order import ROW_ORDER, Piece
 from trajfeed.stream.plan.planner import Planner
@@ -44,7 +44,7 @@ class Selection:
                 for piece, rows in zip(self.pieces, self.chosen, strict=True)
                 if piece.window_keys is not None
             ]
-            return np.argsort(np.concatenate(draws))
+            return order_of(np.concatenate(draws))
         sizes = np.bincount([p.source for p in self.pieces], list(map(len, self.chosen)))
         places = [(np.arange(size) + 0.5) / max(size, 1) for size in sizes]
         return np.argsort(np.concatenate(places), kind="stable")
