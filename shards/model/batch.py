@@ -10,7 +10,7 @@ from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.chosen import choose_points
 from trajfeed.shards.model.columns import Array, Column, Ints, Strings, public
 from trajfeed.shards.model.keys import Keys, draw_each, fresh_keys, key_of
-from trajfeed.shards.model.ragged import kept_points, offsets_of, points_of_rows
+from trajfeed.shards.model.ragged import kept_points, offsets_of, take_rows
 from trajfeed.shards.model.trajectory import (
     Item,
     LocSeq,
@@ -240,10 +240,15 @@ class TrajectoryBatch:
         index = self.index[rows]
         starts = self.offsets[:-1][rows]
         offsets = offsets_of(self.offsets[1:][rows] - starts)
-        points = points_of_rows(starts, offsets)
+
+        def taken(column: Column) -> Column:
+            if isinstance(column, Strings):
+                return Strings(take_rows(column.codes, starts, offsets), column.dictionary)
+            return take_rows(column, starts, offsets)
+
         return TrajectoryBatch.from_parts(
             offsets,
-            {name: column[points] for name, column in self._points.items()},
+            {name: taken(column) for name, column in self._points.items()},
             {name: column[rows] for name, column in self._rows.items()},
             index,
             self.valid[rows],
