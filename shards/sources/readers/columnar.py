@@ -24,7 +24,7 @@ _PLAIN[pa.float16()] = pa.float32()
 def read_parquet(files: Iterable[File], request: Request) -> Iterator[Job]:
     for file in files:
         with file.open(seekable=True) as stream:
-            parquet = pq.ParquetFile(_native(file, stream), buffer_size=1 << 20, pre_buffer=False)
+            parquet = pq.ParquetFile(_native(file, stream), buffer_size=1 << 16, pre_buffer=False)
             schema = parquet.schema_arrow
             facts = {Fact.READ_AS: "Parquet", **_geo_types(parquet), **facts_of(schema, file)}
             names = _spread(schema.empty_table(), facts).column_names
