@@ -75,7 +75,9 @@ def contest(job: Job, contenders: Sequence[Contender], cores: int, passes: int) 
             except InstallError as error:
                 figures[contender.name] = {"not_installed": str(error)}
                 continue
-            entrant.store()
+            if entrant.store():  # a user trains in another process than the one that wrote
+                entrant.close()
+                entrant = stack.enter_context(contextlib.closing(_Entrant(contender, job, cores)))
             figures[contender.name] = entrant.check()  # this is also the warm-up epoch
             entrants[contender.name] = entrant
         timers = {name: partial(each.ask, f"time {job.seconds}") for name, each in entrants.items()}
@@ -188,10 +190,10 @@ class _Entrant:
             raise ContestError(f"{self.contender.name} stopped. {self.log} ends:\n{ending}")
         return json.loads(reply)
 
-    def store(self) -> None:
-        """Has the data stored, unless the same code has already stored the same source."""
+    def store(self) -> bool:
+        """Has the data stored. False if the same code has already stored the same source."""
         if self.contender.reads:
-            return
+            return False
         inputs = [HERE / f"{self.contender.module}.py"]
         if not self.contender.peer:
             inputs += sorted(Path(trajfeed.shards.__file__).parent.rglob("*.py"))
@@ -199,11 +201,13 @@ class _Entrant:
         rest = REQUIREMENTS.get(self.contender.peer), self.job.rows[: self.task.count]
         digest = hashlib.sha256(code + str(rest).encode()).hexdigest()
         stamp = self.folder / "stored.txt"
-        if not stamp.exists() or stamp.read_text() != digest:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            self.folder.mkdir(parents=True)
-            self.ask("store")
-            stamp.write_text(digest)
+        if stamp.exists() and stamp.read_text() == digest:
+            return False
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self.ask("store")
+        stamp.write_text(digest)
+        return True
 
     def check(self) -> Figures:
         name, expected = self.contender.name, self.job.rows[: self.task.count]
@@ -227,6 +231,8 @@ class _Entrant:
         }
 
     def close(self) -> None:
+        if self.process.returncode is not None:
+            return
         try:
             self.process.communicate(timeout=30)  # closing its stdin ends it
         except subprocess.TimeoutExpired:
