@@ -245,7 +245,8 @@ def _decompress(body: memoryview, size: int, codec: str) -> Array:
         _expect(len(body) == size, "a page is cut")
     else:  # Arrow checks that Zstandard fills the buffer, but not that Snappy does
         _expect(codec != "SNAPPY" or _varint(body, 0)[0] == size, "a page is cut")
-        body = memoryview(pa.decompress(body, size, CODECS[codec])).toreadonly()
+        pool = pa.system_memory_pool()  # Arrow's own keeps megabytes for each reading thread
+        body = memoryview(pa.decompress(body, size, CODECS[codec], memory_pool=pool)).toreadonly()
     return np.frombuffer(body, np.uint8)
 
 

@@ -4,6 +4,8 @@ A stream frees a whole window of columns and then decodes the next. Both Arrow's
 system's give such memory back, and faulting it in again costs more than decoding into it.
 """
 
+import contextlib
+import mmap
 import os
 import weakref
 from collections import deque
@@ -16,7 +18,7 @@ from trajfeed.shards.model.columns import Array
 
 SLAB_BYTES = 2 * 2**20
 """Holds a default block's column of 8-byte values."""
-_spare: deque[pa.Buffer] = deque(maxlen=64)  # two default windows of two such columns
+_spare: deque[mmap.mmap] = deque(maxlen=64)  # two default windows of two such columns
 
 
 def empty(count: int, dtype: np.dtype[Any]) -> Array:
@@ -26,7 +28,9 @@ def empty(count: int, dtype: np.dtype[Any]) -> Array:
     try:
         slab = _spare.pop()
     except IndexError:
-        slab = pa.allocate_buffer(SLAB_BYTES)
+        slab = mmap.mmap(-1, SLAB_BYTES, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+            slab.madvise(mmap.MADV_HUGEPAGE)
     values = np.frombuffer(slab, dtype, count)  # every view of it, Arrow's too, keeps it alive
     weakref.finalize(values, _spare.append, slab)
     return values
