@@ -87,7 +87,7 @@ def test_a_workers_error_names_the_true_line_and_leaves_nothing(tmp_path):
 
 
 def test_a_quoted_line_break_far_into_a_file_costs_no_row(tmp_path, monkeypatch):
-    monkeypatch.setattr("trajfeed.shards.building.cluster.TASK_BYTES", 1_100_000)
+    monkeypatch.setattr("trajfeed.shards.building.cluster.TASK_BYTES", 1_300_000)  # within quotes
     remark = ["plain " * 20, '"' + "line\n" * 40 + '"']
     lines = (f"t{i % 9},{i},8,47,{remark[i > 9_000]}\n" for i in range(10_500))
     built = build_from(
