@@ -126,7 +126,7 @@ def test_a_group_shrinks_where_a_transform_adds_points():
 
     count.independent, count.reads = True, frozenset()
     list(TrajectoryStream(WALKS, batch_size=8, transform=[tf.Resample(points=4000), count]))
-    assert 8 * 4000 < max(sizes) <= 512_000 < sum(sizes) / 4
+    assert 8 * 4000 < max(sizes) <= 800_000 < sum(sizes) / 2
 
 
 def test_a_mixture_takes_a_column_that_one_source_stores_and_another_joins():

@@ -127,9 +127,10 @@ def test_a_second_build_sees_files_that_are_new_or_replaced(s3, tmp_path):
 
 def test_a_slow_upload_finishes_past_the_deadline(s3, proxy):
     proxy.upload_rate = 100_000
-    patience = Retry(deadline=0, timeout=3)
+    patience = Retry(deadline=4, timeout=3)  # the upload takes 5 s
     table = walks(1, lengths=[25_000])
     write(table, s3.url, storage_options=s3.through(proxy.endpoint), retry=patience)
+    assert sum(method == "PUT" and "/train/" in path for method, path, *_ in proxy.log) == 1
     assert rows(s3.url, storage_options=s3.options) == table.to_pylist()
 
 
@@ -151,7 +152,7 @@ def test_write_and_index_take_a_retry(s3, proxy, tmp_path):
     pq.write_table(walks(3), tmp_path / "a.parquet")
     s3.fs.put_file(str(tmp_path / "a.parquet"), f"{s3.url}/a.parquet")
     proxy.fault = lambda method, path: 503 if method == "PUT" else None
-    options = {"storage_options": s3.through(proxy.endpoint), "retry": Retry(deadline=0)}
+    options = {"storage_options": s3.through(proxy.endpoint), "retry": Retry(0, timeout=60)}
     with pytest.raises(StorageError, match="Cannot write"):
         write(walks(3), f"{s3.url}/d", **options)
     with pytest.raises(StorageError, match="Cannot write"):

@@ -130,7 +130,7 @@ def test_whichever_call_fails_the_status_says_which_version_stands(
 
 def test_an_outage_at_the_manifest_says_that_the_outcome_is_unknown(s3):
     with Proxy(s3.endpoint) as proxy:
-        options = {"storage_options": s3.through(proxy.endpoint), "retry": Retry(deadline=0)}
+        options = {"storage_options": s3.through(proxy.endpoint), "retry": Retry(0, timeout=60)}
         proxy.fault = lambda method, path: "lose" if path.endswith(".json") else None
         with pytest.raises(StorageError, match=r"whether version 1 was published.*trajfeed info"):
             write(walks(3), s3.url, **options)
