@@ -22,11 +22,18 @@ def connect(
         settings["memory_limit"] = f"{memory}B"
     connection = duckdb.connect(config=settings)
     connection.execute("SET enable_progress_bar = false")
-    # ICU knows a fixed offset only as GMT+08:00.
-    connection.execute(f"SET TimeZone = {literal('GMT' + zone if zone[0] in '+-' else zone)}")
+    connection.execute(f"SET TimeZone = {literal(_icu_name(zone))}")
     if folder is None:
         connection.execute("SET enable_external_access = false")
     return connection
+
+
+def _icu_name(zone: str) -> str:
+    """An offset such as +08:00 is Etc/GMT-8. Only later DuckDBs know the others, as GMT+05:30."""
+    if zone[0] not in "+-":
+        return zone
+    is_listed = zone.endswith(":00") and -12 <= int(zone[:3]) <= 14
+    return f"Etc/GMT{-int(zone[:3]):+}" if is_listed else f"GMT{zone}"
 
 
 def literal(text: str) -> str:

@@ -52,11 +52,21 @@ def _rank(rank: int, meeting: str, dataset: Dataset, tokenizer: GridTokenizer, e
     torch.manual_seed(0)
     store = dist.FileStore(meeting, _RANKS)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=_RANKS)
-    _fit(rank, dataset, tokenizer, epochs)
+    # These outlive the group. If one of gloo's threads were left to free them, it would wait for
+    # the GIL, which torch 2.6 holds while it waits for that thread to end.
+    sums = torch.zeros(()), torch.zeros(len(dataset))
+    _fit(rank, dataset, tokenizer, epochs, *sums)
     dist.destroy_process_group()
 
 
-def _fit(rank: int, dataset: Dataset, tokenizer: GridTokenizer, epochs: int) -> None:
+def _fit(
+    rank: int,
+    dataset: Dataset,
+    tokenizer: GridTokenizer,
+    epochs: int,
+    total: torch.Tensor,
+    seen: torch.Tensor,
+) -> None:
     loader = StreamLoader(_stream(dataset, tokenizer, rank))
     model = DistributedDataParallel(T2Vec(len(tokenizer), tokenizer.pad))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -64,7 +74,8 @@ def _fit(rank: int, dataset: Dataset, tokenizer: GridTokenizer, epochs: int) -> 
 
     first = None
     for epoch in range(epochs):
-        total, seen = torch.zeros(()), torch.zeros(len(dataset))
+        total.zero_()
+        seen.zero_()
         for batch in loader:
             losses = model(batch.src, batch.lengths, batch.target)[batch.valid]
             optimizer.zero_grad()

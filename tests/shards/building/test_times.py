@@ -222,5 +222,5 @@ def test_an_unknown_zone_beside_a_time_is_refused(tmp_path):
 @pytest.mark.parametrize("zone", ["+08:00", "+8", "gmt+8", "UTC +0800", "asia/shanghai"])
 def test_a_zone_may_be_spelled_in_any_usual_way_for_times_and_for_where(tmp_path, zone):
     text = "id,time,x,y\na,2021-03-14 09:00:00,0,0\n"
-    built = build_from(tmp_path, text, timezone=zone, where="x = 0")
+    built = build_from(tmp_path, text, timezone=zone, where="hour(time) = 9")
     assert built.rows[0]["time"][0].hour == 1
