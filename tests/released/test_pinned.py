@@ -14,19 +14,24 @@ from tests.released.pinned_cases import PINNED, digest
 from trajfeed.stream import PadCollate
 
 DIGESTS = json.loads((PINNED / "digests.json").read_text())
+# NumPy's tan and arcsinh round otherwise on such a CPU, and the release gave these there.
+WITHOUT_AVX512 = json.loads((PINNED / "digests_without_avx512.json").read_text())
 STREAMS = cases.stream_cases()
 
 
+@pytest.mark.parametrize("threads", [None, 2])
 @pytest.mark.parametrize("name", STREAMS)
-def test_the_batches_are_the_released_ones(name):
-    assert STREAMS[name]() == DIGESTS[name]
+def test_the_batches_are_the_released_ones(name, threads):
+    assert STREAMS[name]({"num_threads": threads}) in (DIGESTS[name], WITHOUT_AVX512.get(name))
 
 
 @pytest.mark.parametrize(
     "name", ["collate: Views", "transform: function of batch-mates", "resume: points, on (3, 2)"]
 )
-@pytest.mark.parametrize("options", [{"num_workers": 2}, {"num_threads": 3}], ids=str)
-def test_workers_and_threads_give_the_released_batches(name, options):
+@pytest.mark.parametrize(
+    "options", [{"num_workers": 2}, {"num_threads": 1}, {"num_threads": 5}], ids=str
+)
+def test_workers_and_other_numbers_of_threads_give_the_released_batches(name, options):
     assert STREAMS[name](options) == DIGESTS[name]
 
 
