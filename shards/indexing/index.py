@@ -5,6 +5,7 @@ import dataclasses
 import os
 import re
 import shutil
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -76,13 +77,23 @@ def index(
         >>> index("a.parquet", "indexed")
         1
     """
-    from trajfeed.shards.sources.listing import list_files  # every parser: slow to import
+    from trajfeed.shards.sources.kinds import SUFFIXES  # every parser: slow to import
+    from trajfeed.shards.sources.listing import list_files
 
     if time_unit not in (None, *MICROSECONDS):
         raise UsageError(f"time_unit must be one of {', '.join(MICROSECONDS)}, not {time_unit!r}.")
     urls = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    files, _, _ = list_files([os.fspath(each) for each in urls], None, storage_options, retry)
+    files, passed_over, _ = list_files(
+        [os.fspath(each) for each in urls], None, storage_options, retry
+    )
     files = [file for file in files if file.suffix != ".json"] or files  # side files of exports
+    columnar = SUFFIXES[".parquet"].suffixes + SUFFIXES[".arrow"].suffixes
+    if left := [name for name in passed_over if name.lower().endswith(columnar)]:
+        warnings.warn(
+            f"Left out {len(left):,} of the files, such as {left[0]}, as hidden or part of another "
+            "dataset. Name a file to index it.",
+            stacklevel=2,
+        )
     settings = WriteSettings(append=append, overwrite=overwrite)
     with Draft(url, settings, storage_options, beside_other_files=True, retry=retry) as draft:
         indexer = _Indexer(split, draft.target.location, columns, time_unit)

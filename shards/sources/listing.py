@@ -60,6 +60,8 @@ def list_files(
             labelled = replace(file, labels={**file.labels, **labels}) if labels else file
             place = file.location.address.protocol, file.path, getattr(file.archive, "path", "")
             files.setdefault(place, labelled)
+    read = {file.name for file in files.values()}
+    passed = [name for name in passed if name not in read]
     if not files:
         others = f", only others such as {passed[0]}. Name those to read them" if passed else ""
         names = ", ".join(Location(url, options).name for url in urls)

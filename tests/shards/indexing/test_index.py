@@ -1,4 +1,5 @@
 import shutil
+import warnings
 
 import polars
 import pyarrow as pa
@@ -40,6 +41,19 @@ def test_files_stream_where_they_lie_whoever_wrote_them(tmp_path, name):
     assert verify(tmp_path / "out") == []
     loader = StreamLoader(TrajectoryStream(tmp_path / "out", batch_size=8), num_workers=2)
     assert sorted(i for batch in loader for i in batch.index.tolist()) == list(range(60))
+
+
+def test_a_hidden_file_of_rows_is_warned_of_and_indexed_once_it_is_named(tmp_path):
+    (folder := tmp_path / "raw").mkdir()
+    for name in ("_SUCCESS", ".a.parquet.crc"):
+        (folder / name).touch()
+    for name in ("a.parquet", "_b.parquet"):
+        pq.write_table(walks(3), folder / name)
+    with pytest.warns(UserWarning, match=r"Left out 1 of the files, such as .*_b\.parquet"):
+        index(folder, tmp_path / "one")
+    with warnings.catch_warnings(action="error"):
+        index([folder, folder / "_b.parquet"], tmp_path / "both")
+    assert (len(rows(tmp_path / "one")), len(rows(tmp_path / "both"))) == (3, 6)
 
 
 @pytest.mark.parametrize(
