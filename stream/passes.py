@@ -1,7 +1,7 @@
 """One pass over whatever a tokenizer or a scaler is fitted on."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -23,9 +23,15 @@ def datasets_in(data: Any) -> list[Dataset]:
 
 
 def one_pass(
-    data: Any, columns: Collection[str] | None, progress: Progress = silent
-) -> Iterator[TrajectoryBatch]:
-    """Datasets, or any trajectories, as batches. Of a dataset, only `columns` are decoded."""
+    data: Any,
+    columns: Collection[str] | None,
+    progress: Progress = silent,
+    take: Callable[[TrajectoryBatch], Any] = lambda batch: batch,
+) -> Iterator[Any]:
+    """What `take` gives for each batch of datasets, or of any trajectories.
+
+    Of a dataset, only `columns` are decoded. If `take` refuses a mixture's source, that is named.
+    """
     if isinstance(data, str | os.PathLike):
         raise UsageError("Expected a dataset or trajectories, not a URL. Pass open_dataset(url).")
     if isinstance(data, pa.Table):
@@ -33,10 +39,17 @@ def one_pass(
     datasets = datasets_in(data)
     total = sum(dataset.num_points for dataset in datasets) if datasets else None
     done = 0
-    for batch in _batches(data, columns):
-        yield batch
-        done += batch.num_points
-        progress("Counting", done, total)
+    names = getattr(data, "names", None) if datasets else None  # a mixture has them
+    for name, source in zip(names, datasets, strict=True) if names else [("", data)]:
+        for batch in _batches(source, columns):
+            try:
+                taken = take(batch)
+            except UsageError as error:
+                error.args = (f"In the source {name!r}: {error}",) if name else error.args
+                raise
+            yield taken
+            done += batch.num_points
+            progress("Counting", done, total)
 
 
 def _unwrapped(data: Any) -> Any:

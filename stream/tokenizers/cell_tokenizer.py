@@ -261,12 +261,16 @@ def points_of(
     data: Any, user: str, planar: bool | None, progress: Progress
 ) -> tuple[bool, Iterable[tuple[Array, Array]]]:
     """Whether `data` is planar, unless that is given; and one pass over its coordinates."""
-    batches = one_pass(data, POSITIONS, progress)
-    first = next(batches, None)
-    if first is None:
+
+    def take(batch: TrajectoryBatch) -> tuple[Array, Array]:
+        nonlocal planar
+        planar = positions(batch, user)[0] == ("x", "y") if planar is None else planar
+        return _coordinates(batch, user, planar)
+
+    points = one_pass(data, POSITIONS, progress, take)
+    if (first := next(points, None)) is None:
         raise DataError("There are no trajectories to build a vocabulary from.")
-    found = positions(first, user)[0] == ("x", "y") if planar is None else planar
-    return found, (_coordinates(b, user, found) for b in itertools.chain([first], batches))
+    return bool(planar), itertools.chain([first], points)
 
 
 def _coordinates(batch: TrajectoryBatch, user: str, planar: bool) -> tuple[Array, Array]:

@@ -130,9 +130,12 @@ class LocSeqTokenizer(Tokenizer, declared=True):
                 "ids, give a whole table: LocSeqTokenizer(vocab, specials=...)."
             )
         totals: dict[str | None, int] = {}
-        for batch in one_pass(data, [_checked_column(column)], progress):
-            encoded = _strings(batch, column).to_arrow()
-            encoded = encoded.dictionary_encode(null_encoding="encode")  # by first appearance
+        for own in one_pass(
+            data, [_checked_column(column)], progress, lambda b: _strings(b, column)
+        ):
+            encoded = own.to_arrow().dictionary_encode(
+                null_encoding="encode"
+            )  # by first appearance
             found = np.bincount(view_numbers(encoded.indices)).tolist()
             for value, count in zip(encoded.dictionary.to_pylist(), found, strict=True):
                 totals[value] = totals.get(value, 0) + count

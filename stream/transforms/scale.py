@@ -48,9 +48,8 @@ class _Scaler(Transform, trusted=True):
         chain = Chain(transform)
         reads = None if chain.reads is None else chain.reads | {self.column}
         count, mean, squares, low, high = 0, 0.0, 0.0, math.inf, -math.inf
-        for batch in one_pass(data, reads):
-            values = self._values(chain(batch.with_keys(0))).astype(np.float64, copy=False)
-            values = values[np.isfinite(values)]
+        for own in one_pass(data, reads, take=lambda b: self._values(chain(b.with_keys(0)))):
+            values = own[np.isfinite(own)].astype(np.float64, copy=False)
             if len(values):  # Chan's update, which keeps its digits far from zero
                 step, total = values.mean() - mean, count + len(values)
                 squares += values.var() * len(values) + step**2 * count * len(values) / total

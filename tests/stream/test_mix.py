@@ -27,6 +27,8 @@ from trajfeed.stream import (
     Distort,
     Downsample,
     GridTokenizer,
+    H3Tokenizer,
+    LocSeqTokenizer,
     Mix,
     PadCollate,
     Reseed,
@@ -241,6 +243,17 @@ def test_tokenizers_and_scales_fit_on_each_source_once(cities):
     mix, together = Mix(cities, "equal"), list(cities.values())
     assert GridTokenizer.build(mix) == GridTokenizer.build(together)
     assert Scale("lon").fit(mix).mean == Scale("lon").fit(together).mean
+
+
+@pytest.mark.parametrize(
+    "fit", [GridTokenizer.build, H3Tokenizer.build, LocSeqTokenizer.build, Scale("lon").fit]
+)
+def test_a_fit_names_the_source_that_lacks_its_column(fit):
+    trip = pa.table({"lon": [[8.0, 8.1]], "lat": [[47.0, 47.1]], "loc": [["a", "b"]]})
+    walk = pa.table({"x": [[0.0, 1.0]], "y": [[0.0, 1.0]]})
+    mix = Mix({"trips": Dataset.from_items(trip), "walks": Dataset.from_items(walk)})
+    with pytest.raises(UsageError, match="In the source 'walks': "):
+        fit(mix)
 
 
 @pytest.mark.parametrize(
