@@ -35,6 +35,12 @@ def under_fabric(fabric, stream, file):
     return {"batches": seen, "resumed": records(resumed)}
 
 
+def set_up_by_fabric(fabric, stream):
+    with pytest.raises(TypeError, match="Only PyTorch DataLoader"):
+        fabric.setup_dataloaders(StreamLoader(stream))
+    return records(fabric.setup_dataloaders(DataLoader(stream, batch_size=None)))
+
+
 def under_accumulate(stream):
     from accelerate import Accelerator
 
@@ -107,6 +113,7 @@ def two_ranks(trips, folder):
         }
         for name, make in STREAMS.items()
     }
+    found["set up"] = set_up_by_fabric(fabric, noisy_stream(trips))
     if dist.get_rank() == 0:
         found["alone"] = alone_under_lightning(trips)
     return found
@@ -124,6 +131,10 @@ def test_a_trainer_gets_each_trip_once_and_resumes(ranks, name, trainer):
     runs = [rank[name][trainer] for rank in ranks]
     assert rows_in(*(run["batches"] for run in runs)) == list(range(ROWS))
     assert all(run["resumed"] == run["batches"][4:] for run in runs)
+
+
+def test_fabric_sets_up_only_torchs_dataloader_and_changes_none_of_its_batches(ranks):
+    assert all(rank["set up"] == rank["plain"]["fabric"]["batches"] for rank in ranks)
 
 
 @pytest.mark.parametrize("name", STREAMS)
