@@ -25,7 +25,7 @@ from trajfeed.shards.reading.opening import (
     read_batches,
     read_tables,
 )
-from trajfeed.shards.reading.rows import load_source, take_rows
+from trajfeed.shards.reading.rows import load_source, read_rows
 from trajfeed.shards.reading.samples import Source
 from trajfeed.shards.reading.viewed import ViewBlocks, base_of, shards_of
 from trajfeed.shards.storage.address import Url
@@ -201,7 +201,7 @@ class Dataset:
         rows = np.asarray(indices) if len(indices) else np.zeros(0, np.int64)
         if rows.dtype.kind not in "iu":
             raise TypeError(f"Rows are chosen by whole numbers, not by {rows.dtype}.")
-        return take_rows(self._blocks, self._columns, places.row_numbers(rows, len(self)))
+        return read_rows(self._blocks, self._columns, places.row_numbers(rows, len(self)))
 
     def __repr__(self) -> str:
         origin = f"{self.url!r}, split={self.split!r}, version={self.version}, " if self.url else ""

@@ -13,8 +13,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 def new_file(url: str, options: dict[str, Any], overwrite: bool) -> Location:
     """Where to write. Refuses a folder, and an existing file unless it may be replaced."""
     location = Location(url, options)
-    if location.address.is_http:
-        raise UsageError(f"{location.name} is read-only. Write to a local file or to s3://.")
+    location.check_writable()
     found = location.list()
     if found.keys() - {""} or (location.is_local and location.fs.isdir(location.path)):
         raise UsageError(f"{location.name} is a folder. Give -o the name of a file.")

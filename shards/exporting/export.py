@@ -75,8 +75,7 @@ def export(
             f"Cannot tell what to write to {target.name}. End its name with .csv, .parquet or "
             f".geojson (or .geoparquet), or pass --format {', '.join(WRITERS)}."
         )
-    if target.address.is_http:
-        raise UsageError(f"{target.name} is read-only. Write to a local file or to s3://.")
+    target.check_writable()
     if (entries := target.list()) and not (overwrite and "" in entries):
         raise ConflictError(f"{target.name} already exists. Pass --overwrite to replace a file.")
     sources, columns = _open(url, split, version, storage_options)

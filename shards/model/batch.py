@@ -9,8 +9,9 @@ import numpy as np
 from trajfeed.shards.errors import DataError, UsageError
 from trajfeed.shards.model.chosen import choose_points
 from trajfeed.shards.model.columns import Array, Column, Ints, Strings, public
+from trajfeed.shards.model.copying import take_rows
 from trajfeed.shards.model.keys import Keys, draw_each, fresh_keys, key_of
-from trajfeed.shards.model.ragged import kept_points, offsets_of, take_rows
+from trajfeed.shards.model.ragged import kept_points, offsets_of
 from trajfeed.shards.model.trajectory import (
     Item,
     LocSeq,

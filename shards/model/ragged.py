@@ -1,7 +1,5 @@
 """Index arithmetic on rows of different lengths."""
 
-import math
-
 import numpy as np
 
 from trajfeed.shards.model.columns import Array, Ints
@@ -24,26 +22,6 @@ def points_of_rows(starts: Ints, offsets: Ints) -> Ints:
         for i in range(offsets[row], offsets[row + 1]):
             points[i] = i + shift
     return points
-
-
-def take_rows(values: Array, starts: Ints, offsets: Ints) -> Array:
-    """`values[points_of_rows(starts, offsets)]`, a row at a time."""
-    if values.dtype.hasobject:
-        return values[points_of_rows(starts, offsets)]
-    taken = np.empty((offsets[-1], *values.shape[1:]), values.dtype)
-    source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    source.flags.writeable = False  # one type, and so one compiled kernel
-    width = values.itemsize * math.prod(values.shape[1:])
-    _copy_rows(source, starts * width, offsets * width, taken.reshape(-1).view(np.uint8))
-    return taken
-
-
-@kernel
-def _copy_rows(source: Array, starts: Ints, offsets: Ints, target: Array) -> None:
-    for row in range(len(starts)):
-        own, place = source[starts[row] :], target[offsets[row] : offsets[row + 1]]
-        for i in range(len(place)):
-            place[i] = own[i]
 
 
 @kernel

@@ -38,7 +38,7 @@ def bytes_of(columns: Sequence[ColumnSpec], rows: int, points: int) -> int:
     return 8 * rows + sum(size(c) * (points if c.kind == "point" else rows) for c in columns)
 
 
-def take_rows(source: Source, columns: Sequence[ColumnSpec], places: Ints) -> TrajectoryBatch:
+def read_rows(source: Source, columns: Sequence[ColumnSpec], places: Ints) -> TrajectoryBatch:
     """The samples at `places`, in that order. Each block that holds one is read once."""
     if isinstance(source, HeldBlocks):
         return source.rows.take(places)

@@ -105,7 +105,7 @@ def find_inputs(
 
 def _is_divisible(file: File, request: Request) -> bool:
     """Whether a row can be taken to begin after any line feed."""
-    if file.archive or file.plain_path != file.path or request.encoding:
+    if file.archive or file.is_compressed or request.encoding:
         return False
     if not kind_of(file, request.layout).by_lines:
         return False

@@ -139,6 +139,10 @@ class Location:
             if not exclusive or self.read_whole(name) != data:
                 raise
 
+    def check_writable(self) -> None:
+        if self.address.is_http:
+            raise UsageError(f"{self.name} is read-only. Write to a local path or to s3://.")
+
     def upload(self, source: str, name: str) -> None:
         """Copy the local file `source` to remote storage."""
 
@@ -238,8 +242,7 @@ class Location:
         return str(self._filesystem(own_retries=True)._strip_protocol(full))
 
     def _writable(self, name: str, timeout: float) -> str:
-        if self.address.is_http:
-            raise UsageError(f"{self.name} is read-only. Write to a folder or to s3://.")
+        self.check_writable()
         path = self._path(name)
         if not self.address.is_s3:
             self._call("makedirs", timeout, path.rpartition("/")[0], exist_ok=True)

@@ -57,8 +57,7 @@ class Draft:
         retry: Retry | None = None,
     ) -> None:
         self._location = location = Location(url, storage_options, retry)
-        if location.address.is_http:
-            raise UsageError(f"{location.name} is read-only. Write to a folder or to s3://.")
+        location.check_writable()
         if "//" in location.address.path:
             raise UsageError(f"{location.name} has an empty folder name. Remove the double slash.")
         self._made_folder = location.is_local and not os.path.lexists(location.path)

@@ -1,14 +1,9 @@
 """Copying a batch's rows out of a window's blocks, which stay where they were decoded or mapped."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from trajfeed.shards.errors import UsageError
 from trajfeed.shards.model.batch import TrajectoryBatch
@@ -20,14 +15,11 @@ from trajfeed.shards.model.columns import (
     concatenate,
     join_dictionaries,
 )
+from trajfeed.shards.model.copying import copy_rows
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys
 from trajfeed.shards.model.kinds import joined_notes
 from trajfeed.shards.reading.samples import Samples
-
-_ROWS_AHEAD = 6
-_CACHE_LINE = 64
-_MOST_BYTES_AHEAD = 1024
 
 
 class Gatherer:
@@ -92,7 +84,6 @@ class _Scattered:
         self._dtype, self._shape = np.result_type(*{a.dtype for a in arrays}), arrays[0].shape[1:]
         if len(shapes := {array.shape[1:] for array in arrays}) > 1:
             raise UsageError(f"A column's vectors must have one size, but it has {sorted(shapes)}.")
-        self._width = self._dtype.itemsize * math.prod(self._shape)
         self._arrays = [np.ascontiguousarray(array, self._dtype) for array in arrays]
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.uintp)
 
@@ -102,8 +93,7 @@ class _Scattered:
 
     def gather(self, homes: Ints, starts: Ints, offsets: Ints) -> Column:
         values = np.empty((offsets[-1], *self._shape), self._dtype)
-        target = values.reshape(-1).view(np.uint8)
-        _copy_rows(self._addresses, homes, starts, offsets, target, self._width)
+        copy_rows(self._addresses, homes, starts, offsets, values)
         if self._dictionary is None:
             return values
         values += self._bases[homes].repeat(offsets[1:] - offsets[:-1])
@@ -118,43 +108,3 @@ def _look_up(samples: Ints, rows: Ints) -> tuple[Ints, Ints, Ints, Ints]:
         homes[i], starts[i], index[i] = samples[row, 0], samples[row, 1], samples[row, 3]
         offsets[i + 1] = offsets[i] + samples[row, 2]
     return homes, starts, offsets, index
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2]]
-        cgutils.raw_memcpy(builder, *pointers, arguments[2], 1)
-
-    return types.void(types.intp, types.intp, types.intp), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0i8")
-        read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        builder.call(
-            function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), read, keep, data]
-        )
-
-    return types.void(types.intp), generate
-
-
-@kernel
-def _copy_rows(
-    addresses: Array, homes: Ints, starts: Ints, offsets: Ints, target: Array, width: int
-) -> None:
-    # Each row is a jump into memory far larger than the CPU's cache, so ask for later ones early.
-    for row in range(-_ROWS_AHEAD, len(homes)):
-        later = row + _ROWS_AHEAD
-        if later < len(homes):
-            source = np.intp(addresses[homes[later]]) + starts[later] * width
-            size = min((offsets[later + 1] - offsets[later]) * width, _MOST_BYTES_AHEAD)
-            for ahead in range(0, size + _CACHE_LINE, _CACHE_LINE):
-                _prefetch(source + ahead)
-        if row >= 0:
-            source = np.intp(addresses[homes[row]]) + starts[row] * width
-            size = (offsets[row + 1] - offsets[row]) * width
-            _copy(np.intp(target.ctypes.data) + offsets[row] * width, source, size)

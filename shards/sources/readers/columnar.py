@@ -116,8 +116,7 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _native(file: File, stream: IO[bytes]) -> Any:
     """What Arrow reads fastest: the path, where the file is plain and local."""
-    is_plain = file.is_on_disk
-    return pa.OSFile(file.path) if is_plain else stream
+    return pa.OSFile(file.path) if file.is_on_disk else stream
 
 
 def _spread(table: pa.Table, facts: Mapping[str, str]) -> pa.Table:

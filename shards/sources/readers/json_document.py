@@ -168,7 +168,7 @@ def _last_crs(file: File, request: Request) -> dict[str, str]:
     """What a `crs` member after the features says. Rows cannot wait for it, so look ahead."""
     tail = b""
     with file.open(seekable=True) as stream:
-        is_plain = file.plain_path == file.path and not is_wide(stream.read(4))
+        is_plain = not (file.is_compressed or is_wide(stream.read(4)))
         if is_plain and file.size > _TAIL:
             stream.seek(-_TAIL, os.SEEK_END)
             tail = stream.read()

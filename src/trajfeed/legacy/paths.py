@@ -1,4 +1,4 @@
-"""The modules of release 0.1.0 that have moved, and the modules that now hold its names."""
+"""The modules of release 0.1.0 that have moved, and the modules that now hold their names."""
 
 MOVED: dict[str, tuple[str, ...]] = {
     "shards.reading.dataset": ("shards.dataset", "shards.reading.opening"),
