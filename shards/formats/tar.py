@@ -9,6 +9,7 @@ import json
 import math
 import tarfile
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from trajfeed.shards.storage.checksum import checksum
 
 _RECORD = tarfile.BLOCKSIZE
 _DTYPES = {"float32": "<f4", "float64": "<f8", "timestamp": "<M8[us]"}
+_known_dtypes: dict[bytes, np.dtype[Any]] = {}
 
 
 class TarFormat:
@@ -110,8 +112,7 @@ def _json_type(column: ColumnSpec) -> pa.DataType:
 def _read_npy(
     data: Array, starts: Ints, ends: Ints, columns: Sequence[ColumnSpec]
 ) -> dict[str, pa.Array]:
-    first = io.BytesIO(data[starts[0] : ends[0]].tobytes())
-    dtype = np.load(first, allow_pickle=False, max_header_size=2**20).dtype
+    dtype = _dtype_of(data[starts[0] : ends[0]].tobytes())
     is_short = data[starts + 6] == 1  # version 1 gives the header's size in 2 bytes, not 4
     size = data[starts[:, None] + np.arange(8, 12)].view("<u4")[:, 0].astype(np.int64)
     starts = np.minimum(starts + np.where(is_short, 10 + size % 2**16, 12 + size), ends)
@@ -128,6 +129,19 @@ def _read_npy(
             flat = wrap_numbers(values)
         arrays[column.name] = pa.ListArray.from_arrays(offsets, flat)
     return arrays
+
+
+def _dtype_of(npy: bytes) -> np.dtype[Any]:
+    """Each layout is parsed once. NumPy does that with `ast`, which raises SystemError if two
+    threads are in it at once, in some versions of Python (3.11.7 is one)."""
+    fields = npy[12:].partition(b"\n")[0].rpartition(b"'shape'")[0]
+    if fields not in _known_dtypes:
+        load = partial(np.load, allow_pickle=False, max_header_size=2**20)
+        try:
+            _known_dtypes[fields] = load(io.BytesIO(npy)).dtype
+        except SystemError:
+            _known_dtypes[fields] = load(io.BytesIO(npy)).dtype
+    return _known_dtypes[fields]
 
 
 def _read_json(lines: Array, columns: Sequence[ColumnSpec]) -> dict[str, pa.Array]:

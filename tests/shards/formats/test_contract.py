@@ -1,6 +1,7 @@
 """What every shard format must do."""
 
 import math
+from ast import literal_eval
 from datetime import UTC, datetime
 
 import duckdb
@@ -119,3 +120,19 @@ def test_the_stock_webdataset_package_reads_tar_shards(tmp_path):
     samples = webdataset.WebDataset(open_dataset(tmp_path).files, shardshuffle=False).decode()
     found = [{**s["json"], **{n: s["npy"][n].tolist() for n in ("lon", "lat")}} for s in samples]
     assert found == table.to_pylist()
+
+
+def test_tar_blocks_keep_out_of_pythons_parser_which_threads_can_break(tmp_path, monkeypatch):
+    def parse(text):
+        parsed.append(text)
+        if len(parsed) == 1:
+            raise SystemError("AST constructor recursion depth mismatch")
+        return literal_eval(text)
+
+    parsed, tables = [], [walks(40), walks(40).rename_columns(["id", "x", "y"])]
+    monkeypatch.setattr("ast.literal_eval", parse)
+    monkeypatch.setattr("trajfeed.shards.formats.tar._known_dtypes", {})
+    for name, table in zip("ab", tables, strict=True):
+        write(table, tmp_path / name, format="tar", block_points=50, shuffle=False)
+        assert rows(tmp_path / name) == table.to_pylist()
+    assert len(parsed) == 1 + len(tables)
