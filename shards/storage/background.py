@@ -1,6 +1,7 @@
 """Reads that run ahead of their consumer, on threads that never hold up a fork or an exit."""
 
 import atexit
+import copy
 import os
 import threading
 import time
@@ -8,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,6 +18,12 @@ Result = TypeVar("Result")
 
 _MOMENT_SECONDS, _SETTLE_SECONDS = 0.2, 2.0
 _pools: "weakref.WeakSet[Background]" = weakref.WeakSet()
+
+
+@dataclass
+class _Queue:
+    tasks: deque[tuple[Future[Any], Callable[[], Any]]] = field(default_factory=deque)
+    running: int = 0
 
 
 class Background:
@@ -27,15 +35,27 @@ class Background:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._tasks: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._queue = _Queue()
+        self._queues = [self._queue]
         self._threads: set[threading.Thread] = set()
         self._lock = threading.Lock()
         _pools.add(self)
 
+    def second_queue(self) -> "Background":
+        """Another on the same threads, each of which next serves the queue with the fewest at work.
+
+        Cancelling this one cancels that too, but not the reverse.
+        """
+        other = copy.copy(self)
+        other._queue = _Queue()
+        self._queues.append(other._queue)
+        _pools.add(other)
+        return other
+
     def submit(self, task: Callable[[], Result]) -> "Future[Result]":
         future: Future[Result] = Future()
         with self._lock:
-            self._tasks.append((future, task))
+            self._queue.tasks.append((future, task))
             if len(self._threads) < self._width:
                 thread = threading.Thread(target=self._work, name="trajfeed-read", daemon=True)
                 self._threads.add(thread)
@@ -47,8 +67,9 @@ class Background:
 
         A local read ends within it, so the caller may then replace a file that was being mapped.
         """
-        for future, _ in list(self._tasks):
-            future.cancel()
+        for queue in self._queues if self._queue is self._queues[0] else [self._queue]:
+            for future, _ in list(queue.tasks):
+                future.cancel()
         self.wait(time.monotonic() + _MOMENT_SECONDS)
 
     def wait(self, deadline: float) -> None:
@@ -57,12 +78,16 @@ class Background:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
+        queue = _Queue(running=1)
         while True:
             with self._lock:
-                if not self._tasks:
+                queue.running -= 1
+                if not (waiting := [own for own in self._queues if own.tasks]):
                     self._threads.discard(threading.current_thread())
                     return
-                future, task = self._tasks.popleft()
+                queue = min(waiting, key=lambda own: own.running)
+                queue.running += 1
+                future, task = queue.tasks.popleft()
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(task())

@@ -28,7 +28,9 @@ from trajfeed.stream.steps import Step, is_independent
 
 Result = TypeVar("Result")
 
-_GROUP_POINTS = 200_000  # enough to spread Python's cost, and few enough for the CPU's cache
+# Enough to spread Python's cost, and few enough for the CPU's cache. With twice as many, a thread
+# outgrows its 64 MB heap in glibc, and faults in a new one for each group.
+_GROUP_POINTS = 200_000
 _GROUP_PLACES = 4 * _GROUP_POINTS
 _MOST_STEPS_A_GROUP = 128
 _MOST_OWN_STEPS = 4  # threads finish these ahead of need, and a user's batches may be large
@@ -56,8 +58,12 @@ class Feeder:
         threads: int = 0,
     ) -> None:
         self._pipeline, self._counters, self._threads = pipeline, counters, threads
-        self._windows = WindowReader(pipeline, counters, worker, workers, threads)
         self._background = Background(max(threads, 1))
+        # Local blocks share the threads: more of them would only wait for each other's GIL.
+        width = pipeline.sources.width
+        is_shared = width == 1 < threads
+        reader = self._background.second_queue() if is_shared else Background(max(width, threads))
+        self._windows = WindowReader(pipeline, counters, worker, workers, reader)
         self._plan: RankPlan | None = None
         self._steps = self._places = 0
         # glibc hands free memory back, and faults it in again, once that is twice the largest array
@@ -103,9 +109,7 @@ class Feeder:
         pipeline, stages = self._pipeline, self._pipeline.stages
         # All groups under way stay within half a window, so as not to open later ones.
         room = pipeline.planner.batching.window_points // (4 * self._threads + 2)
-        # Threads wait for the GIL after each kernel, which costs more than the cache saves.
-        points = min(room, _GROUP_POINTS * (2 if self._threads else 1))
-        most = min(points // pipeline.planner.points_a_step, _MOST_STEPS_A_GROUP)
+        most = min(min(room, _GROUP_POINTS) // pipeline.planner.points_a_step, _MOST_STEPS_A_GROUP)
         shared = is_independent(stages.collate) if pipeline.calibration else stages.early.transforms
         if not (stages.independent or shared):
             most = 1

@@ -60,11 +60,16 @@ class WindowReader:
     """
 
     def __init__(
-        self, pipeline: Pipeline, counters: Counters, worker: int, workers: int, threads: int
+        self,
+        pipeline: Pipeline,
+        counters: Counters,
+        worker: int,
+        workers: int,
+        background: Background,
     ) -> None:
         self._pipeline, self._counters = pipeline, counters
         self._worker, self._workers = worker, workers
-        self._background = Background(max(pipeline.sources.width, threads))
+        self._background = background
         self._plan: RankPlan | None = None
         self._blocks: dict[_Block, Future[Samples]] = {}
         self._opened: dict[object, Future[OpenWindow]] = {}
