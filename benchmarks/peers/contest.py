@@ -168,6 +168,7 @@ class _Entrant:
             json.dumps(dataclasses.asdict(self.task)),
         ]
         settings = {"OMP_NUM_THREADS": str(cores), "HF_HOME": str(self.folder / "cache")}
+        settings["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package does not compile each time
         with self.log.open("w") as log, measure.pinned(cores):
             self.started = time.time()
             self.process = subprocess.Popen(
