@@ -117,8 +117,10 @@ class Resample(Transform, trusted=True):
             )
         offsets = offsets_of(counts)
         if self.align:
-            return offsets, *_on_clock(batch.offsets, offsets, times, step, ticks)
-        return offsets, *_by_time(batch.offsets, offsets, times, step)
+            moments = _on_clock(offsets, step, ticks)
+        else:
+            moments = _from_start(batch.offsets, offsets, times, step)
+        return offsets, *_by_time(batch.offsets, offsets, times, moments), moments
 
     def _column(self, batch: TrajectoryBatch, name: str, before: Ints, shares: Array) -> Column:
         column = batch.column(name)
@@ -165,19 +167,14 @@ def _count_steps(offsets: Ints, times: Ints, step: float) -> Ints:
 
 
 @kernel
-def _by_time(old: Ints, new: Ints, times: Ints, step: float) -> tuple[Ints, Array, Ints]:
-    before, shares = np.empty(new[-1], np.int64), np.zeros(new[-1])
+def _from_start(old: Ints, new: Ints, times: Ints, step: float) -> Ints:
+    """The new times: each row's first, and one every `step` from there."""
     moments = np.empty(new[-1], np.int64)
     for row in range(len(old) - 1):
-        at, last = old[row], old[row + 1] - 1
         for i in range(new[row], new[row + 1]):
-            moment = min(times[old[row]] + int(np.rint((i - new[row]) * step)), times[last])
-            while at < last and times[at + 1] <= moment and i > new[row]:
-                at += 1
-            before[i], moments[i] = at, moment
-            if moment > times[at]:
-                shares[i] = (moment - times[at]) / (times[at + 1] - times[at])
-    return before, shares, moments
+            moment = times[old[row]] + int(np.rint((i - new[row]) * step))
+            moments[i] = min(moment, times[old[row + 1] - 1])
+    return moments
 
 
 @kernel
@@ -213,21 +210,29 @@ def _first_ticks(offsets: Ints, times: Ints, step: float, counts: Ints) -> Ints:
 
 
 @kernel
-def _on_clock(
-    old: Ints, new: Ints, times: Ints, step: float, ticks: Ints
-) -> tuple[Ints, Array, Ints]:
-    before, shares = np.empty(new[-1], np.int64), np.zeros(new[-1])
+def _on_clock(new: Ints, step: float, ticks: Ints) -> Ints:
+    """The new times: the multiples of `step`, from each row's first."""
     moments = np.empty(new[-1], np.int64)
+    for row in range(len(ticks)):
+        for i in range(new[row], new[row + 1]):
+            moments[i] = _tick(ticks[row] + i - new[row], step)
+    return moments
+
+
+@kernel
+def _by_time(old: Ints, new: Ints, times: Ints, moments: Ints) -> tuple[Ints, Array]:
+    """As `_by_index`, for new points at `moments`."""
+    before, shares = np.empty(new[-1], np.int64), np.zeros(new[-1])
     for row in range(len(old) - 1):
         at, last = old[row], old[row + 1] - 1
         for i in range(new[row], new[row + 1]):
-            moment = _tick(ticks[row] + i - new[row], step)
+            moment = moments[i]
             while at < last and times[at + 1] <= moment and moment > times[old[row]]:
                 at += 1
-            before[i], moments[i] = at, moment
+            before[i] = at
             if at < last and moment > times[at]:
                 shares[i] = (moment - times[at]) / (times[at + 1] - times[at])
-    return before, shares, moments
+    return before, shares
 
 
 @kernel
