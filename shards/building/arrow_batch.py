@@ -175,15 +175,6 @@ def hash_texts(values: pa.Array) -> Keys:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
 
 
-def mix(keys: Keys, numbers: Array) -> Keys:
-    """New keys that also depend on the bits of 64-bit `numbers`."""
-    bits = (keys ^ numbers.view(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    mixed: Keys = bits ^ bits >> np.uint64(31)
-    return mixed
-
-
 def _take(columns: dict[str, pa.Array], places: Ints) -> dict[str, pa.Array]:
     indices = wrap_numbers(places)
     return {name: values.take(indices) for name, values in columns.items()}

@@ -17,7 +17,6 @@ from trajfeed.shards.building.arrow_batch import (
     ArrowBatch,
     changes,
     hash_texts,
-    mix,
 )
 from trajfeed.shards.building.measuring import signs
 from trajfeed.shards.building.ordering import LAST, missing_last, put_in_order
@@ -25,6 +24,7 @@ from trajfeed.shards.building.report import Tally
 from trajfeed.shards.guessing.settings import SegmentRule
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import NO_TIME, Array, Ints, view_numbers, wrap_numbers
+from trajfeed.shards.model.keys import mix
 from trajfeed.shards.model.ragged import offsets_of
 from trajfeed.shards.sources.values.numbers import matches
 from trajfeed.shards.sources.values.zones import DAY, to_local

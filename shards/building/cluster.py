@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from trajfeed.shards.building.arrow_batch import GROUP, ROW, ArrowBatch, hash_texts, mix
+from trajfeed.shards.building.arrow_batch import GROUP, ROW, ArrowBatch, hash_texts
 from trajfeed.shards.building.chunks.parse import ROW_BITS
 from trajfeed.shards.building.ray_session import TaskResults, ray, ray_session
 from trajfeed.shards.building.rejects import Rejects
@@ -29,7 +29,7 @@ from trajfeed.shards.building.stages import Outcome, form, is_grouped, parse_all
 from trajfeed.shards.errors import TrajfeedError, UsageError
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import Array
-from trajfeed.shards.model.keys import key_of
+from trajfeed.shards.model.keys import key_of, mix
 from trajfeed.shards.progress import Progress
 from trajfeed.shards.sources.inputs import Inputs
 from trajfeed.shards.sources.rows import UndividedError

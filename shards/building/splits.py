@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trajfeed.shards.building.arrow_batch import KEY, ROW, SPLIT, ArrowBatch, hash_texts, mix
+from trajfeed.shards.building.arrow_batch import KEY, ROW, SPLIT, ArrowBatch, hash_texts
 from trajfeed.shards.building.cleaning import count_dropped, count_rows, start_times
 from trajfeed.shards.building.report import Tally
 from trajfeed.shards.building.sorting import Workspace
@@ -17,7 +17,7 @@ from trajfeed.shards.errors import DataError
 from trajfeed.shards.guessing.settings import Splitting
 from trajfeed.shards.guessing.spec import BuildSpec
 from trajfeed.shards.model.columns import Array, Ints, view_numbers, wrap_numbers
-from trajfeed.shards.model.keys import Keys, key_of
+from trajfeed.shards.model.keys import Keys, key_of, mix
 
 DROPPED = -1
 

@@ -31,7 +31,7 @@ def key_of(*numbers: int) -> np.uint64:
     return np.uint64(key)
 
 
-def _draw(key: np.uint64, counter: Any) -> Any:
+def _draw(key: Any, counter: Any) -> Any:
     """64 random bits. For one key, different counters never give the same bits."""
     bits = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(_STEP)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(_FIRST)
@@ -64,6 +64,12 @@ def fold(keys: Keys, number: int) -> Keys:
     for i in range(len(keys)):
         folded[i] = draw(keys[i], -2 - number)  # draws count up from 0, so they never meet these
     return folded
+
+
+def mix(keys: Keys, numbers: NDArray[Any]) -> Keys:
+    """New keys that also depend on the bits of 64-bit `numbers`. It calls no kernel."""
+    mixed: Keys = _draw(keys ^ numbers.view(np.uint64), 0)
+    return mixed
 
 
 def permutation(key: np.uint64, size: int) -> NDArray[np.int64]:
