@@ -55,6 +55,14 @@ def choose_points(columns: dict[str, Column], points: Ints) -> dict[str, Column]
     return _Columns((name, _Chosen(column, points)) for name, column in dict.items(columns))
 
 
+def own_floats(columns: dict[str, Column], name: str) -> Array:
+    """A column as float64, in memory that nothing else refers to."""
+    column: Any = dict.__getitem__(columns, name)
+    if type(column) is _Chosen:
+        return np.asarray(column.copy(), np.float64)
+    return np.array(column, np.float64)
+
+
 def _taken(values: Array, points: Ints) -> Array:
     """`values.take(points, axis=0)`. For the usual columns, a kernel is twice as fast."""
     if (

@@ -27,13 +27,20 @@ def positions(
 
     `planar`, if given, insists on one pair. `user` is named in the error.
     """
+    x, y = names = position_names(batch, user, planar)
+    points = batch.point_data
+    return names, np.asarray(points[x], np.float64), np.asarray(points[y], np.float64)
+
+
+def position_names(batch: TrajectoryBatch, user: str, planar: bool | None) -> tuple[str, str]:
+    """The names that `positions` gives, with no column read."""
     points = batch.point_data
     pairs = [("lon", "lat"), ("x", "y")]
     if planar is not None:
         pairs = [pairs[planar]]
     for x, y in pairs:
         if x in points and y in points:
-            return (x, y), np.asarray(points[x], np.float64), np.asarray(points[y], np.float64)
+            return x, y
     wanted = ", or ".join(f"{x!r} and {y!r}" for x, y in pairs)
     raise MissingColumnError(
         f"{user} needs the point columns {wanted}, which this data lacks. Build the dataset "

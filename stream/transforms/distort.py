@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from trajfeed.shards.model.batch import TrajectoryBatch
+from trajfeed.shards.model.chosen import own_floats
 from trajfeed.shards.model.columns import Array, Ints
 from trajfeed.shards.model.kernel import kernel
 from trajfeed.shards.model.keys import Keys, draw, uniform
-from trajfeed.shards.model.positions import MERCATOR_RADIUS, POSITIONS, positions
+from trajfeed.shards.model.positions import MERCATOR_RADIUS, POSITIONS, position_names
 from trajfeed.shards.model.sphere import (
     EARTH_RADIUS,
     UNITS,
@@ -69,7 +70,8 @@ class Distort(Transform, trusted=True):
         return length
 
     def apply(self, batch: TrajectoryBatch, planar: bool | None = None) -> TrajectoryBatch:
-        names, x, y = positions(batch, "Distort", self.planar if planar is None else planar)
+        names = position_names(batch, "Distort", self.planar if planar is None else planar)
+        x, y = (own_floats(batch.point_data, name) for name in names)
         keys, batch = spend_keys(batch, DISTORT)
         moved, bits = movers(
             batch.offsets, keys, Rate.of("rate", self.rate).of_rows(batch.offsets, keys)
@@ -82,8 +84,9 @@ class Distort(Transform, trusted=True):
         else:
             new = _taken(x, y, moved)
             new = _on_ground(*new, east, north) if self.radius else new
+        _put(x, y, moved, *new)
         points = batch.point_data.copy()
-        points[names[0]], points[names[1]] = _replaced(x, y, moved, *new)
+        points[names[0]], points[names[1]] = x, y
         return batch.replace(points=points)
 
 
@@ -96,13 +99,9 @@ def _taken(x: Array, y: Array, places: Ints) -> tuple[Array, Array]:
 
 
 @kernel
-def _replaced(x: Array, y: Array, places: Ints, new_x: Array, new_y: Array) -> tuple[Array, Array]:
-    all_x, all_y = np.empty(len(x)), np.empty(len(x))
-    for i in range(len(x)):
-        all_x[i], all_y[i] = x[i], y[i]
+def _put(x: Array, y: Array, places: Ints, new_x: Array, new_y: Array) -> None:
     for i in range(len(places)):
-        all_x[np.uint64(places[i])], all_y[np.uint64(places[i])] = new_x[i], new_y[i]
-    return all_x, all_y
+        x[np.uint64(places[i])], y[np.uint64(places[i])] = new_x[i], new_y[i]
 
 
 @kernel

@@ -103,6 +103,16 @@ def test_the_input_is_unchanged_and_may_be_read_only(case):
     assert contents(transform(frozen)) == expected
 
 
+@pytest.mark.parametrize("is_read", [False, True])
+def test_an_input_of_chosen_points_is_unchanged_whether_or_not_it_was_read(case, is_read):
+    transform, batch = case
+    chosen = batch.select_points(batch.offsets, np.arange(batch.offsets[-1]))
+    if is_read:
+        contents(chosen)
+    assert contents(transform(chosen)) == contents(transform(batch))
+    assert contents(chosen) == contents(batch)
+
+
 def test_a_rows_result_does_not_depend_on_its_batch(case):
     transform, batch = case
     whole = transform(batch)
