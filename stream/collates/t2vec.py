@@ -20,7 +20,7 @@ from trajfeed.stream.tokenizers.cell_tokenizer import CellTokenizer
 from trajfeed.stream.tokenizers.runs import NO_VALUE
 from trajfeed.stream.transforms.base import AFTER_BUILT_IN, DISTORT, DOWNSAMPLE, FIRST_VIEW
 from trajfeed.stream.transforms.chain import Steps
-from trajfeed.stream.transforms.distort import Distort, movers, on_map, ring
+from trajfeed.stream.transforms.distort import Distort, movers, on_map, put_both, ring
 from trajfeed.stream.transforms.downsample import Downsample, survivors
 from trajfeed.stream.transforms.rates import pick
 from trajfeed.stream.transforms.tokenize import Tokenize
@@ -102,7 +102,7 @@ class T2VecCollate(Collate, trusted=True):
                 batch.offsets, view.random_keys(), x, y, tokenizer.planar
             )
             own = (tokens, runs) if view is views[-1] else (tokens.copy(), runs.copy())
-            _put(moved, *own, *tokenizer.encode_points(points[0], points[1], by_cell))
+            put_both(moved, *own, *tokenizer.encode_points(points[0], points[1], by_cell))
             offsets, flat = _collapsed(offsets, kept, *own)
             parts.append(passed.replace(offsets=offsets, points={"token": flat}))
         return *parts, target
@@ -155,12 +155,6 @@ def _perturb(
     if not planar:
         new_x, new_y = on_map(new_x, new_y, east, north, 2 * _RADIUS)
     return offsets, kept, moved, new_x, new_y
-
-
-@kernel
-def _put(points: Ints, tokens: Ints, runs: Ints, new_tokens: Ints, new_runs: Ints) -> None:
-    for i in range(len(points)):
-        tokens[np.uint64(points[i])], runs[np.uint64(points[i])] = new_tokens[i], new_runs[i]
 
 
 @kernel

@@ -84,7 +84,7 @@ class Distort(Transform, trusted=True):
         else:
             new = _taken(x, y, moved)
             new = _on_ground(*new, east, north) if self.radius else new
-        _put(x, y, moved, *new)
+        put_both(moved, x, y, *new)
         points = batch.point_data.copy()
         points[names[0]], points[names[1]] = x, y
         return batch.replace(points=points)
@@ -99,7 +99,8 @@ def _taken(x: Array, y: Array, places: Ints) -> tuple[Array, Array]:
 
 
 @kernel
-def _put(x: Array, y: Array, places: Ints, new_x: Array, new_y: Array) -> None:
+def put_both(places: Ints, x: Array, y: Array, new_x: Array, new_y: Array) -> None:
+    """Writes new values at `places` of two columns."""
     for i in range(len(places)):
         x[np.uint64(places[i])], y[np.uint64(places[i])] = new_x[i], new_y[i]
 
